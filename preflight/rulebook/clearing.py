@@ -12,7 +12,7 @@ from preflight.model.report import Report
 from preflight.model.rule import Proof, SymptomSpec
 from preflight.model.why import Cause, Symptom
 from preflight.model.words import count, first_few
-from preflight.rulebook.expression import Compiler, parse, variable
+from preflight.rulebook.compiler import compile_expression
 from preflight.rulebook.rule import Rule
 from preflight.rulebook.runtime import Scope
 
@@ -37,7 +37,7 @@ def missing_proofs(host: HostFacts, spec: SymptomSpec) -> list[Proof]:
     scope = Scope(host=host)
     missing = []
     for proof in spec.needs:
-        holds = Compiler({"host": variable("host", "Host")}).compile(parse(proof.holds)).evaluate
+        holds = compile_expression(proof.holds).tree.evaluate
         if not maybe(lambda: holds(scope)):
             missing.append(proof)
     return missing

@@ -208,9 +208,9 @@ class _Judgement:
     def _observed(self) -> dict[str, Any]:
         """Return the values that the rule has judged by, for the report."""
         observed = {}
-        for name, read in self.rule.observed.items():
+        for name, node in self.rule.observed.items():
             try:
-                observed[name] = _plain(read(self.scope))
+                observed[name] = _plain(node.evaluate(self.scope))
             except Gap:
                 continue
         return observed

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import msgspec
+from msgspec import Struct
 
 from preflight.config.globs import matching, no_match
 from preflight.errors import InputError
@@ -18,8 +19,16 @@ from preflight.rulebook.rule import Origin, Rule
 if TYPE_CHECKING:
     from preflight.config.yaml_file import YamlFile
 
-# The shipped files as JSON, by their checksums. With it, a check needs no YAML parser.
+# The shipped files as JSON, by their checksums. With it, a check needs no parser and no compiler.
 PARSED = shipped("rules", "parsed.json")
+
+
+class ParsedFile(Struct):
+    """A shipped rule file, as PARSED holds it."""
+
+    content: RuleFile
+    # Each `Expression` by the rule's id, and then by its text. A check decodes only a few of them.
+    expressions: dict[str, dict[str, msgspec.Raw]] = {}
 
 
 def checksum(path: str) -> int:
@@ -35,22 +44,33 @@ def _open(path: str) -> "YamlFile":
 
 
 @functools.cache
+def _parsed_files() -> dict[str, ParsedFile]:
+    """Return each shipped rule file by its path. One that has been edited is read as YAML."""
+    with open(PARSED, "rb") as stream:
+        by_checksum = msgspec.json.decode(stream.read(), type=dict[int, ParsedFile])
+    files = {}
+    for name in yaml_names(shipped("rules")):
+        path = shipped("rules", name)
+        files[path] = by_checksum.get(checksum(path)) or ParsedFile(_open(path).convert(RuleFile))
+    return files
+
+
 def shipped_files() -> dict[str, RuleFile]:
     """Return the content of each shipped rule file, by its path."""
-    with open(PARSED, "rb") as stream:
-        parsed = msgspec.json.decode(stream.read(), type=dict[int, RuleFile])
-    paths = [shipped("rules", name) for name in yaml_names(shipped("rules"))]
-    return {path: parsed.get(checksum(path)) or _open(path).convert(RuleFile) for path in paths}
+    return {path: file.content for path, file in _parsed_files().items()}
 
 
 @functools.cache
 def _shipped_rules() -> dict[str, Rule]:
     rules = {}
-    for path, file in shipped_files().items():
+    for path, file in _parsed_files().items():
         source = functools.partial(_open, path)
-        for index, spec in enumerate(file.rules):
+        for index, spec in enumerate(file.content.rules):
             origin: Origin = source, ("rules", index)
-            rules[spec.id] = Rule(spec, dict.fromkeys(spec.__struct_fields__, origin))
+            origins = dict.fromkeys(spec.__struct_fields__, origin)
+            rules[spec.id] = Rule(spec, origins, file.expressions.get(spec.id))
+            if not file.expressions:  # the file was edited, so nothing has checked its rules yet
+                rules[spec.id].validate()
     return rules
 
 

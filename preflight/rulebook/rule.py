@@ -1,18 +1,18 @@
 """A rule, with its expressions and messages compiled."""
 
-import ast
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+import msgspec
 
 from preflight.errors import InputError, suggest
-from preflight.model.gaps import Gap
 from preflight.model.report import Severity
 from preflight.model.rule import Advice, RuleSpec
-from preflight.rulebook.expression import Compiled, Compiler, constant, parse, variable
+from preflight.rulebook.expression import Expression, Node
 from preflight.rulebook.repair import CompiledRepair
-from preflight.rulebook.runtime import Evaluate, ExpressionError, Scope, Template
+from preflight.rulebook.runtime import Evaluate, ExpressionError, Template
 from preflight.rulebook.subjects import SUBJECT_KINDS
 from preflight.rulebook.template import compile_template
 
@@ -22,8 +22,8 @@ if TYPE_CHECKING:
 
 REQUIRED = ("title", "each", "require", "severity")
 _COMPILED_PARTS = (
-    "needs", "where", "when", "otherwise", "require", "escalate", "note", "message", "remedy",
-    "workaround", "launch", "pending", "causes", "repair",
+    "lets", "needs", "where", "when", "otherwise", "require", "escalate", "note", "message",
+    "remedy", "workaround", "launch", "pending", "causes", "repair",
 )  # fmt: skip
 _KEYS_WITH_COMMANDS = ("remedy", "workaround", "experiment", "manual")
 _MOST_LET_NAMES = 16
@@ -46,17 +46,25 @@ Origin = tuple[Callable[[], "YamlFile"], "Path"]  # what opens a rule's file, an
 
 
 class Rule:
-    """A rule. Its parts are compiled when first used, since a check never reaches most of them."""
+    """A rule. Its parts are compiled when first used, since a check never reaches most of them.
 
-    def __init__(self, spec: RuleSpec, origins: dict[str, Origin]) -> None:
+    For a shipped rule, `precompiled` maps the text of an expression to its `Expression` in JSON.
+    """
+
+    def __init__(
+        self,
+        spec: RuleSpec,
+        origins: dict[str, Origin],
+        precompiled: Mapping[str, msgspec.Raw] | None = None,
+    ) -> None:
         self.spec = spec
         self.id = spec.id
         self.title = spec.title or ""
         self.each = spec.each or ""
         self.severity: Severity = spec.severity or "fail"
         self.origins = origins  # by key: an override's keys lie in another file
-        self.observed: dict[str, Evaluate] = {}  # the values that a result shows, by name
-        self._unmet: dict[ast.expr, Template] = {}
+        self._precompiled = precompiled or {}
+        self._unmet: dict[str, Template] = {}
 
     def error(self, path: "Path", message: str, hint: str = "") -> InputError:
         """Return an error that points at the file and the line of one of the rule's keys."""
@@ -73,44 +81,62 @@ class Rule:
 
     def validate(self) -> None:
         """Compile every part, so that a mistake in any of them shows now."""
+        if self.each not in SUBJECT_KINDS:
+            hint = suggest(self.each, SUBJECT_KINDS)
+            raise self.error(("each",), f"each cannot be {self.each}", hint)
+        if self.spec.per_group and self.each != "host":
+            raise self.error(("per_group",), "per_group is for a whole group", "Give `each: host`.")
         for part in _COMPILED_PARTS:
             getattr(self, part)
 
+    def compile(
+        self, source: str, lets: Mapping[str, Expression], host_only: bool = False
+    ) -> Expression:
+        """Compile an expression that can name the host, the subject, `params` and these `lets`."""
+        if source in self._precompiled:
+            return msgspec.json.decode(self._precompiled[source], type=Expression)
+        # A check by the shipped rules alone never gets here, and is spared this import.
+        from preflight.rulebook.compiler import compile_expression, names_in_rule
+
+        if host_only:
+            return compile_expression(source)
+        return compile_expression(source, names_in_rule(self.spec, lets))
+
     @cached_property
-    def names(self) -> dict[str, Compiled]:
-        """What its expressions can name: the host, the subject, `params` and `let`."""
-        if self.each not in SUBJECT_KINDS:
-            raise self.error(
-                ("each",), f"each cannot be {self.each}", suggest(self.each, SUBJECT_KINDS)
-            )
-        if self.spec.per_group and self.each != "host":
-            raise self.error(("per_group",), "per_group is for a whole group", "Give `each: host`.")
-        names = {"host": variable("host", "Host")}
-        names[self.each] = variable("subject", SUBJECT_KINDS[self.each].type_name)
-        for name, value in (self.spec.params or {}).items():
-            names[f"params.{name}"] = constant(value)
-            names.setdefault(name, names[f"params.{name}"])
-        for count, (name, source) in enumerate((self.spec.let or {}).items()):
+    def lets(self) -> dict[str, Expression]:
+        """Its named expressions. Each can use those before it."""
+        lets: dict[str, Expression] = {}
+        taken = {"host", self.each, *(self.spec.params or {})}
+        for name, source in (self.spec.let or {}).items():
             with self._at("let", name):
-                if name in names or count >= _MOST_LET_NAMES:
+                if name in taken or len(lets) >= _MOST_LET_NAMES:
                     raise ExpressionError(
                         f"{name} is taken, or is past the limit of {_MOST_LET_NAMES} names"
                     )
-                compiler = Compiler(names)
-                names[name] = _remembered(name, compiler.compile(parse(source)))
-                self.observed |= {**compiler.facts, name: names[name].evaluate}
-        return names
+                lets[name] = self.compile(source, lets)
+        return lets
+
+    @cached_property
+    def observed(self) -> dict[str, Node]:
+        """The values that a result shows, by name: each `let`, and the facts that are judged."""
+        observed: dict[str, Node] = {}
+        for name, expression in self.lets.items():
+            observed |= expression.facts
+            observed[name] = expression.named(name)
+        return observed | self._required.facts
 
     def condition(self, source: str, *path: str | int) -> Evaluate:
         """Compile an expression that stands at `path` in the rule."""
         with self._at(*path):
-            return Compiler(self.names).compile(parse(source)).evaluate
+            return self.compile(source, self.lets).tree.evaluate
 
     def template(self, source: str, *path: str | int, strict: bool = False) -> Template:
         """Compile a text that stands at `path` in the rule. See `compile_template`."""
         with self._at(*path):
             is_remedy = path[-1] in _KEYS_WITH_COMMANDS
-            return compile_template(source, self.names, is_remedy, strict)
+            return compile_template(
+                source, lambda field: self.condition(field, *path), is_remedy, strict
+            )
 
     @cached_property
     def needs(self) -> Evaluate | None:
@@ -118,7 +144,7 @@ class Rule:
         if not self.spec.needs:
             return None
         with self._at("needs"):
-            return Compiler({"host": self.names["host"]}).compile(parse(self.spec.needs)).evaluate
+            return self.compile(self.spec.needs, {}, host_only=True).tree.evaluate
 
     @cached_property
     def where(self) -> Evaluate | None:
@@ -126,16 +152,14 @@ class Rule:
         return self.condition(self.spec.where, "where") if self.spec.where else None
 
     @cached_property
-    def when(self) -> list[tuple[ast.expr, Evaluate]]:
-        """The terms of its `and`, so that a skip can speak of the one that does not hold."""
+    def when(self) -> list[tuple[str, Evaluate]]:
+        """The terms of its `and` with their texts, so that a skip can say which does not hold."""
         if not self.spec.when:
             return []
         with self._at("when"):
-            tree = parse(self.spec.when)
-            terms = [tree]
-            if isinstance(tree, ast.BoolOp) and isinstance(tree.op, ast.And):
-                terms = tree.values
-            return [(term, Compiler(self.names).compile(term).evaluate) for term in terms]
+            expression = self.compile(self.spec.when, self.lets)
+        trees = expression.tree.operands if len(expression.terms) > 1 else [expression.tree]
+        return [(text, tree.evaluate) for text, tree in zip(expression.terms, trees, strict=True)]
 
     @cached_property
     def otherwise(self) -> Template:
@@ -144,24 +168,26 @@ class Rule:
             return lambda scope: f"This is not a case that {self.id} is for"
         return self.template(self.spec.otherwise, "otherwise")
 
-    def unmet(self, term: ast.expr) -> Template:
+    def unmet(self, term: str) -> Template:
         """Return the reason for a skip where this term of `when` does not hold."""
         if term not in self._unmet:
-            shared = _UNMET.get(ast.unparse(term))
+            shared = _UNMET.get(term)
             self._unmet[term] = self.template(shared, "when") if shared else self.otherwise
         return self._unmet[term]
 
     @cached_property
-    def require(self) -> Evaluate:
-        """What must hold."""
-        compiler = Compiler(self.names)
+    def _required(self) -> Expression:
         with self._at("require"):
-            required = compiler.compile(parse(self.spec.require or ""))
+            required = self.compile(self.spec.require or "", self.lets)
             type_name = required.type
             if type_name not in ("bool", "int", "any") and not type_name.startswith("list"):
                 raise ExpressionError(f"require gives a {type_name}", "Compare it with something.")
-        self.observed |= compiler.facts
-        return required.evaluate
+        return required
+
+    @cached_property
+    def require(self) -> Evaluate:
+        """What must hold."""
+        return self._required.tree.evaluate
 
     @cached_property
     def escalate(self) -> list[tuple[Evaluate, Severity]]:
@@ -228,21 +254,3 @@ class Rule:
             (self.condition(advice.when, "launch", index, "when"), advice)
             for index, advice in enumerate(self.spec.launch or ())
         ]
-
-
-def _remembered(name: str, compiled: Compiled) -> Compiled:
-    """Wrap a `let` so that it is evaluated once for each subject, even if it raises a gap."""
-    key = f"={name}"  # no variable can have this name
-
-    def evaluate(scope: Scope) -> Any:
-        if key not in scope.names:
-            try:
-                scope.names[key] = compiled.evaluate(scope)
-            except Gap as gap:
-                scope.names[key] = gap
-        value = scope.names[key]
-        if isinstance(value, Gap):
-            raise value
-        return value
-
-    return Compiled(evaluate, compiled.type)

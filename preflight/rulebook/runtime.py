@@ -1,6 +1,5 @@
 """What compiled expressions run on: their variables, their budget, and their operators."""
 
-import ast
 import operator
 import re
 from collections.abc import Callable, Sequence
@@ -9,7 +8,7 @@ from typing import Any
 from msgspec import Struct
 
 from preflight.facts.samples import median
-from preflight.model.gaps import Absent, Gap, Unknown
+from preflight.model.gaps import Absent, Unknown
 from preflight.model.words import show
 
 Evaluate = Callable[["Scope"], Any]  # a compiled expression
@@ -59,24 +58,6 @@ class Method(Struct, frozen=True):
     owner: str  # the type that has it
     arguments: int
     result: str  # a type, or "item" for that of the owner's values
-
-
-def both(left: Evaluate, right: Evaluate, scope: Scope) -> tuple[Any, Any]:
-    """Evaluate two operands.
-
-    If one is unknown and the other absent, raise `Absent`: reading the first would not help.
-    """
-    try:
-        first = left(scope)
-    except Unknown:
-        try:
-            right(scope)
-        except Absent:
-            raise
-        except Gap:
-            pass
-        raise
-    return first, right(scope)
 
 
 def _shift(value: int, bits: int) -> int:
@@ -145,35 +126,38 @@ def number(value: Any) -> int:
         raise Unknown(f"{value!r} is not a number.") from None
 
 
-OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.Div: operator.truediv,
-    ast.FloorDiv: operator.floordiv,
-    ast.Mod: operator.mod,
-    ast.BitAnd: operator.and_,
-    ast.BitOr: operator.or_,
-    ast.BitXor: operator.xor,
-    ast.LShift: _shift,
-    ast.RShift: operator.rshift,
+# Operators go by the names of their classes in Python's `ast` module.
+OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
+    "Add": operator.add,
+    "Sub": operator.sub,
+    "Mult": operator.mul,
+    "Div": operator.truediv,
+    "FloorDiv": operator.floordiv,
+    "Mod": operator.mod,
+    "BitAnd": operator.and_,
+    "BitOr": operator.or_,
+    "BitXor": operator.xor,
+    "LShift": _shift,
+    "RShift": operator.rshift,
 }
-UNARY: dict[type, Callable[[Any], Any]] = {
-    ast.Not: operator.not_,
-    ast.USub: operator.neg,
-    ast.Invert: operator.invert,
+UNARY: dict[str, Callable[[Any], Any]] = {
+    "Not": operator.not_,
+    "USub": operator.neg,
+    "Invert": operator.invert,
 }
-COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
-    ast.Eq: operator.eq,
-    ast.NotEq: operator.ne,
-    ast.Lt: _ordered(operator.lt),
-    ast.LtE: _ordered(operator.le),
-    ast.Gt: _ordered(operator.gt),
-    ast.GtE: _ordered(operator.ge),
-    ast.In: lambda a, b: a in b,
-    ast.NotIn: lambda a, b: a not in b,
+COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
+    "Eq": operator.eq,
+    "NotEq": operator.ne,
+    "Lt": _ordered(operator.lt),
+    "LtE": _ordered(operator.le),
+    "Gt": _ordered(operator.gt),
+    "GtE": _ordered(operator.ge),
+    "In": lambda a, b: a in b,
+    "NotIn": lambda a, b: a not in b,
 }
 FUNCTIONS = {
+    "any": Function(any, "bool"),
+    "all": Function(all, "bool"),
     "len": Function(len, "int"),
     "abs": Function(abs, "float"),
     "int": Function(number, "int"),

@@ -2,12 +2,12 @@
 
 import re
 import shlex
+from collections.abc import Callable
 
 from msgspec import Struct
 
 from preflight.model.gaps import Gap
 from preflight.model.words import show
-from preflight.rulebook.expression import Compiled, Compiler, constant, parse
 from preflight.rulebook.runtime import Evaluate, ExpressionError, Scope, Template
 
 # `${name}` belongs to the shell commands in remedies.
@@ -17,36 +17,33 @@ _FORMAT = re.compile(r"(.*):(#?0?\d?(?:\.\d)?[xdfg%])", re.DOTALL)
 _SHELL_QUOTING = r"""\\.|'[^']*'|"(?:\\.|[^"\\])*"|(['"]).*"""
 
 
-class _Part(Struct, frozen=True):
-    """A piece of a template: literal text, or an expression with its format."""
+class _Field(Struct, frozen=True):
+    """An expression in a template, with its format."""
 
     evaluate: Evaluate
-    format: str = ""
-    is_literal: bool = False
+    format: str
 
 
 def compile_template(
-    source: str, names: dict[str, Compiled], is_remedy: bool = False, strict: bool = False
+    source: str,
+    compile_field: Callable[[str], Evaluate],
+    is_remedy: bool = False,
+    strict: bool = False,
 ) -> Template:
     """Compile a message. In a remedy, a line that starts with `$ ` is a command.
 
     A missing fact is shown as "unknown". A strict template raises its gap instead.
     """
-    parts = _compile_parts(source, names)
+    parts = _compile_parts(source, compile_field)
 
     def render(scope: Scope) -> str:
         whole = ""
         line = ""  # the present line so far; a backslash in the template continues it
         for part in parts:
-            try:
-                value = part.evaluate(scope)
-                text = format(value, part.format) if part.format else show(value)
-            except Gap:
-                if strict:
-                    raise
-                text = "unknown"
-            if not part.is_literal:
-                text = _escaped(text, line.lstrip(), is_remedy)
+            if isinstance(part, str):
+                text = part
+            else:
+                text = _escaped(_text_of(part, scope, strict), line.lstrip(), is_remedy)
             whole += text
             line = (line + text.replace("\\\n", " ")).rpartition("\n")[2]
         return whole
@@ -54,22 +51,33 @@ def compile_template(
     return render
 
 
-def _compile_parts(source: str, names: dict[str, Compiled]) -> list[_Part]:
-    parts = []
+def _compile_parts(source: str, compile_field: Callable[[str], Evaluate]) -> list[str | _Field]:
+    """Cut a template into its literal texts and its fields."""
+    parts: list[str | _Field] = []
     for index, piece in enumerate(_FIELD.split(source.strip())):
         is_between_fields = index % 2 == 0
         if is_between_fields or piece.startswith("$"):
-            parts.append(_Part(constant(piece).evaluate, is_literal=True))
+            parts.append(piece)
         elif piece in ("{{", "}}"):
-            parts.append(_Part(constant(piece[0]).evaluate, is_literal=True))
+            parts.append(piece[0])
         elif piece in ("{", "}", "{}"):
             raise ExpressionError(f"a stray {piece}", "Write {{ and }} for braces themselves.")
         else:
             field = piece[1:-1]
             formatted = _FORMAT.fullmatch(field)
             expression, format_spec = formatted.groups() if formatted else (field, "")
-            parts.append(_Part(Compiler(names).compile(parse(expression)).evaluate, format_spec))
+            parts.append(_Field(compile_field(expression), format_spec))
     return parts
+
+
+def _text_of(field: _Field, scope: Scope, strict: bool) -> str:
+    try:
+        value = field.evaluate(scope)
+        return format(value, field.format) if field.format else show(value)
+    except Gap:
+        if strict:
+            raise
+        return "unknown"
 
 
 def _escaped(value: str, line_so_far: str, is_remedy: bool) -> str:

@@ -7,7 +7,7 @@ from preflight.model.gaps import Absent, Unknown
 from preflight.model.repair import RepairSpec
 from preflight.model.rule import RuleSpec
 from preflight.rulebook.catalogue import CLASSES, facts_of
-from preflight.rulebook.expression import Compiler, parse, variable
+from preflight.rulebook.compiler import compile_expression
 from preflight.rulebook.rule import Rule
 from preflight.rulebook.runtime import ExpressionError, Scope
 from tests.support.reference import reference
@@ -18,7 +18,7 @@ UNKNOWN, ABSENT = "host.rdma", "host.engine.one_shot"
 def value(source):
     host = reference()
     host.rdma = host.numa_balancing = None
-    compiled = Compiler({"host": variable("host", "Host")}).compile(parse(source))
+    compiled = compile_expression(source).tree
     try:
         return compiled.evaluate(Scope(host=HostFacts(host)))
     except (Unknown, Absent) as gap:

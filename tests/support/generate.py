@@ -1,6 +1,5 @@
 """The files that are generated from the code. `make generate` writes them; a test checks them."""
 
-import json
 import os
 from pathlib import Path
 
@@ -11,7 +10,8 @@ from preflight.config.yaml_file import YamlFile
 from preflight.model.host import Snapshot
 from preflight.model.rule import RuleFile
 from preflight.render.json import render_json
-from preflight.rulebook.load import PARSED, checksum
+from preflight.rulebook.load import PARSED, ParsedFile, checksum
+from preflight.rulebook.rule import Rule
 from tests.support.golden import expected_files
 from tests.support.healthy import HEALTHY
 from tests.support.reference import reference
@@ -36,14 +36,34 @@ def _facts():
     return "\n".join([_HEADER, "# Facts", "", intro, "", *table]) + "\n"
 
 
+class _RecordingRule(Rule):
+    """A rule that keeps each expression that it compiles."""
+
+    def __init__(self, spec, origins):
+        super().__init__(spec, origins)
+        self.expressions = {}
+
+    def compile(self, source, lets, host_only=False):
+        expression = super().compile(source, lets, host_only)
+        assert self.expressions.setdefault(source, expression) == expression
+        return expression
+
+
+def _parsed_file(path):
+    file = YamlFile(path)
+    parsed = ParsedFile(file.convert(RuleFile))
+    for index, spec in enumerate(parsed.content.rules):
+        rule = _RecordingRule(spec, {"id": (lambda: file, ("rules", index))})
+        rule.validate()
+        for term, _ in rule.when:
+            rule.unmet(term)
+        parsed.expressions[spec.id] = rule.expressions
+    return msgspec.json.encode(parsed).decode()
+
+
 def _parsed():
     paths = sorted(map(str, (PROJECT / "rules").glob("*.yaml")))
-    files = (
-        json.dumps(str(checksum(p)))
-        + ":"
-        + msgspec.json.encode(YamlFile(p).convert(RuleFile)).decode()
-        for p in paths
-    )
+    files = (f'"{checksum(path)}":{_parsed_file(path)}' for path in paths)
     return "{\n" + ",\n".join(files) + "\n}\n"
 
 
