@@ -1,34 +1,25 @@
 """What has changed since the baseline."""
 
-from __future__ import annotations
-
 from collections import defaultdict
-from typing import TYPE_CHECKING
 
+from preflight.analysis.compare import compare
+from preflight.analysis.compare_rates import compare_two
 from preflight.facts.drift import Drift
 from preflight.facts.host import HostFacts
-from preflight.model.gaps import Absent
-
-if TYPE_CHECKING:
-    from preflight.model.comparison import Difference
+from preflight.model.comparison import Difference
+from preflight.model.host import Host
 
 
-def drifts(host: HostFacts) -> list[Drift]:
+def drifts(host: HostFacts, baseline: Host) -> list[Drift]:
     """Return a `Drift` for the host, and one for each GPU or port that has changed."""
-    if host.site.baseline is None:
-        raise Absent("No baseline was given: that takes --baseline.")
-    # Only a check with a baseline needs these.
-    from preflight.analysis.compare import compare
-    from preflight.analysis.compare_rates import compare_two
-
-    comparison = compare(HostFacts(host.site.baseline), host)
+    comparison = compare(HostFacts(baseline), host)
     ignored = _outside_the_group(host, comparison.differences)
     changes: dict[str, list[Difference]] = defaultdict(list)
     for change in comparison.differences:
         if change.subject not in ignored:
             changes[change.subject].append(change)
     host_changes = changes.pop("host", [])
-    host_changes += compare_two(host.site.baseline.rates, host.raw.rates).changed
+    host_changes += compare_two(baseline.rates, host.raw.rates).changed
     unread = [change for change in comparison.unread if change.after is None]
     of_devices = [Drift(subject, found, []) for subject, found in changes.items()]
     return [Drift("host", host_changes, unread), *of_devices]

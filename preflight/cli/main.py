@@ -1,6 +1,7 @@
 """The entry point: find the command, run it, and turn every way of ending into an exit code."""
 
 import argparse
+import functools
 import gc
 import importlib
 import os
@@ -72,9 +73,16 @@ class Parser(argparse.ArgumentParser):
     """An argument parser that takes no abbreviations, and raises in place of exiting."""
 
     def __init__(self, **options: Any) -> None:
-        options["formatter_class"] = argparse.RawDescriptionHelpFormatter
+        # argparse makes a formatter for each argument that it checks. One without a width measures
+        # the terminal, which takes a slow import and matters only for the help.
+        options["formatter_class"] = functools.partial(argparse.HelpFormatter, width=80)
         options["allow_abbrev"] = False
         super().__init__(**options)
+
+    def format_help(self) -> str:
+        """Return the help at the terminal's width, with the description's lines as written."""
+        self.formatter_class = argparse.RawDescriptionHelpFormatter
+        return super().format_help()
 
     def error(self, message: str) -> NoReturn:
         """Raise the usage error, so that `main` prints it like any other."""

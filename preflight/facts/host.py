@@ -1,22 +1,22 @@
-"""Facts about the whole host. Rules reach all other facts from here."""
+"""Facts about the whole host. Rules reach all other facts from here.
+
+Many hosts have no server, measurement or logged error. The modules for those facts are imported
+only where there is one, so that a check starts quickly.
+"""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from preflight.engines.spec import PULLING
-from preflight.facts.all_reduce import AllReduceFacts
 from preflight.facts.backends import how_to_switch_off, one_shot, proof_of_off, pulls
-from preflight.facts.data_tests import is_data_tested
 from preflight.facts.declared import Declared
-from preflight.facts.engine import EngineFacts
 from preflight.facts.evidence import NO_PROBE
 from preflight.facts.fact import fact
 from preflight.facts.group import Group
 from preflight.facts.link import Link
-from preflight.facts.logged import PcieErrorFacts, may_affect_gpus
-from preflight.facts.probe import FanoutFacts
 from preflight.facts.switch import ChipFacts, Switch
 from preflight.facts.tree import Gpu, Tree
 from preflight.model.engine import Engine
@@ -24,6 +24,12 @@ from preflight.model.gaps import Absent, maybe
 from preflight.model.host import Host
 from preflight.model.pci import ACS_REDIRECT, Device
 from preflight.model.site import Site
+
+if TYPE_CHECKING:
+    from preflight.facts.all_reduce import AllReduceFacts
+    from preflight.facts.engine import EngineFacts
+    from preflight.facts.logged import PcieErrorFacts
+    from preflight.facts.probe import FanoutFacts
 
 _MOST_LISTED = 64  # a damaged host can log faults for any number of functions
 
@@ -89,6 +95,8 @@ class HostFacts(Tree):
     @fact
     def data_tested(self) -> bool:
         """Whether a test has found data intact on the group's GPUs, over the server's route."""
+        from preflight.facts.data_tests import is_data_tested
+
         return is_data_tested(self)
 
     @fact
@@ -155,6 +163,10 @@ class HostFacts(Tree):
     @fact
     def pcie_errors(self) -> list[PcieErrorFacts]:
         """The errors that AER and DPC have logged in this boot, if they may affect the group."""
+        if not self.fault_log().pcie_errors:
+            return self.logged([])
+        from preflight.facts.logged import PcieErrorFacts, may_affect_gpus
+
         members = {*map(str, self.members)}
         errors = [
             PcieErrorFacts(self, error)
@@ -193,8 +205,12 @@ class HostFacts(Tree):
     @fact
     def all_reduces(self) -> list[AllReduceFacts]:
         """The pasted runs of nccl-tests and p2pmark, and the probe's all-reduce runs."""
-        if not self.raw.all_reduces and "probe" in self.raw.unread:
-            raise self.raw.unknown("probe")
+        if not self.raw.all_reduces:
+            if "probe" in self.raw.unread:
+                raise self.raw.unknown("probe")
+            return []
+        from preflight.facts.all_reduce import AllReduceFacts
+
         runs = []
         counts: Counter[str] = Counter()
         for run in self.raw.all_reduces:
@@ -249,9 +265,12 @@ class HostFacts(Tree):
         """The engine that --engine names, or else the one server that runs."""
         if len(self.raw.engines) > 1:
             raise Absent("There are several servers. A rule with `per_group` is judged for each.")
-        engine = self.raw.engines[0] if self.raw.engines else None
+        found = self.raw.engines[0] if self.raw.engines else None
         why_absent = "No running server was found, and --engine names none."
-        return EngineFacts(self.group, self._optional_reading(engine, "engine", why_absent))
+        engine = self._optional_reading(found, "engine", why_absent)
+        from preflight.facts.engine import EngineFacts
+
+        return EngineFacts(self.group, engine)
 
     @fact
     def has_engine(self) -> bool:
@@ -350,6 +369,8 @@ class HostFacts(Tree):
         probe = self.probe()
         if probe.method != "probe":
             raise Absent(NO_PROBE)
+        from preflight.facts.probe import FanoutFacts
+
         members = {gpu.address for gpu in self.group.members}
         return [
             FanoutFacts(self, fanout)

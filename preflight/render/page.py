@@ -2,7 +2,6 @@
 
 import io
 import re
-import shutil
 from typing import TYPE_CHECKING
 
 from preflight.model.words import steps_in
@@ -29,6 +28,8 @@ STYLES = {
 
 def terminal_width() -> int:
     """Return $COLUMNS, or else the terminal's width, or else 80."""
+    import shutil  # it is slow to import, and a report in JSON has no use for it
+
     return max(shutil.get_terminal_size().columns, _NARROWEST)
 
 

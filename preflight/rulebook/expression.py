@@ -5,6 +5,7 @@ A missing fact raises a `Gap` up through the tree. Only `and`, `or`, `any`, `all
 `default` and `offered` can stop it.
 """
 
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any, List  # noqa: UP035
@@ -14,6 +15,8 @@ from msgspec import Struct
 from preflight.model.gaps import Absent, Gap, Unknown, all_of, any_of
 from preflight.rulebook import runtime
 from preflight.rulebook.runtime import Scope
+
+_getter_of = functools.cache(operator.attrgetter)
 
 
 class Node(Struct, array_like=True, omit_defaults=True):
@@ -68,7 +71,7 @@ def _let(node: Node, scope: Scope) -> Any:
 
 def _fact(node: Node, scope: Scope) -> Any:
     """Return a fact of the operand. The value is a path to it, such as `link.width`."""
-    return operator.attrgetter(node.value)(node.operands[0].evaluate(scope))
+    return _getter_of(node.value)(node.operands[0].evaluate(scope))
 
 
 def _list(node: Node, scope: Scope) -> list[Any]:

@@ -1,4 +1,7 @@
-"""What a rule's `each` can range over."""
+"""What a rule's `each` can range over.
+
+The modules for measurements and for a baseline are imported only where the host has one.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -6,14 +9,11 @@ from itertools import permutations
 
 from msgspec import Struct
 
-from preflight.analysis.drift import drifts
 from preflight.facts.host import HostFacts
 from preflight.facts.pair import Pair
-from preflight.facts.probe import TransferFacts, untested
-from preflight.facts.rate import RateFacts
 from preflight.facts.switch import ChipFacts
 from preflight.model import measured
-from preflight.model.gaps import Unknowable
+from preflight.model.gaps import Absent, Unknowable
 from preflight.model.pci import address_order
 
 
@@ -64,6 +64,8 @@ def _pairs(host: HostFacts) -> Iterator[Pair]:
 
 def _transfers(host: HostFacts) -> Iterator[object]:
     results = host.transfers
+    from preflight.facts.probe import TransferFacts
+
     for source, target in permutations(host.group.members, 2):
         key = source.address, target.address
         # Traffic does not cross the links that lie above both GPUs.
@@ -74,6 +76,8 @@ def _transfers(host: HostFacts) -> Iterator[object]:
 
 def _fanouts(host: HostFacts) -> Iterator[object]:
     yield from host.fanouts
+    from preflight.facts.probe import untested
+
     tested = {fanout.uplink for fanout in host.fanouts}
     for uplink in host.group.shared_uplinks:
         if uplink not in tested and host.group.root_ports > 2 and host.group.chips > 1:
@@ -84,12 +88,22 @@ def _rates(host: HostFacts) -> Iterator[object]:
     runs = Counter[tuple[str, int | None]]()
     has_single = any(rate.concurrency == 1 for rate in host.raw.rates)
     for rate in host.raw.rates:
+        from preflight.facts.rate import RateFacts
+
         runs[rate.source, rate.concurrency] += 1
         yield RateFacts(rate, runs[rate.source, rate.concurrency], has_single)
     if "bench" in host.raw.unread:
         raise host.raw.unknown("bench")
     if partly := host.raw.unread.get("rates"):  # that is no fault, and leaves the verdict alone
         raise Unknowable(partly.why, host.raw.own_advice(partly.how))
+
+
+def _drifts(host: HostFacts) -> Iterator[object]:
+    if host.site.baseline is None:
+        raise Absent("No baseline was given: that takes --baseline.")
+    from preflight.analysis.drift import drifts
+
+    yield from drifts(host, host.site.baseline)
 
 
 _NO_SWITCH = "No GPU is behind a switch"
@@ -108,5 +122,5 @@ SUBJECT_KINDS = {
         "AllReduce", lambda host: iter(host.all_reduces), "No benchmark of all-reduces was given"
     ),
     "rate": SubjectKind("Rate", _rates, "No decoding rate was measured or given"),
-    "drift": SubjectKind("Drift", lambda host: iter(drifts(host))),
+    "drift": SubjectKind("Drift", _drifts),
 }

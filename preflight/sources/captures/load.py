@@ -17,7 +17,6 @@ from preflight.sources.captures.cross_check import cross_check
 from preflight.sources.captures.join import merge_and_join
 from preflight.sources.captures.parsed_text import ParsedText, read_sections, read_text
 from preflight.sources.captures.pci_ids import name_gpus
-from preflight.sources.parsers import snapshot, tuning
 from preflight.sources.parsers.text import (
     MAX_BYTES,
     MAX_LINES,
@@ -182,18 +181,28 @@ class _Loader:
         try:
             if not text or text.isspace():
                 entry.ignored.append("empty")
-            elif tuning.is_tuning(text):
-                tried = tuning.measured_trials(tuning.parse_tuning(text))
-                self.collector.add(ParsedText([Host(trials=tried)], formats=["tune"]), entry)
-            elif snapshot.is_snapshot(text):
-                stored = snapshot.parse_snapshot(text)
-                self.collector.add(ParsedText([stored.host], formats=["snapshot"]), entry)
-                entry.taken = stored.taken[:40]
-            else:
+            elif not self._add_own_document(text, entry):
                 self.collector.add(read_text(text), entry)
         except InputError as error:
             error.message = f"{entry.name}: {error.message}"
             raise
+
+    def _add_own_document(self, text: str, entry: Input) -> bool:
+        """Read a snapshot or the results of tune, and return whether the text was either."""
+        if not text[:4096].lstrip().startswith("{"):
+            return False
+        from preflight.sources.parsers import snapshot, tuning
+
+        if tuning.is_tuning(text):
+            tried = tuning.measured_trials(tuning.parse_tuning(text))
+            self.collector.add(ParsedText([Host(trials=tried)], formats=["tune"]), entry)
+            return True
+        if snapshot.is_snapshot(text):
+            stored = snapshot.parse_snapshot(text)
+            self.collector.add(ParsedText([stored.host], formats=["snapshot"]), entry)
+            entry.taken = stored.taken[:40]
+            return True
+        return False
 
     def add_folder(self, folder: str) -> None:
         for count, path in enumerate(self._walk(folder)):

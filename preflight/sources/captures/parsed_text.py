@@ -56,13 +56,11 @@ def read_text(text: str) -> ParsedText:
     If a terminal may have wrapped its lines, it is also parsed with them joined again, and the
     result with more values is returned.
     """
-    lines = prefixes.without_markup("\n" + text).split("\n")  # patterns start at a line break
-    best = _read_lines(lines)
-    for width in wrapping.wrap_widths(lines):
-        if (joined := wrapping.unwrapped(lines, width)) == lines:
-            continue
+    as_given, unwrapped_by_width = _forms_of(text)
+    best = _read_one_form(as_given)
+    for width, unwrapped in unwrapped_by_width.items():
         try:
-            rejoined = _read_lines(joined)
+            rejoined = _read_one_form(unwrapped)
         except InputError:
             continue
         gain = _values_in(rejoined) - _values_in(best)
@@ -71,6 +69,24 @@ def read_text(text: str) -> ParsedText:
         if gain > 0 or (gain == 0 and fewer_left and wrapping.is_usual(width)):
             best = rejoined
     return best
+
+
+def _forms_of(text: str) -> tuple[str, dict[int, str]]:
+    """Return the text as it is, and with its lines joined for each width that it may be wrapped at.
+
+    Each is without markup and trailing spaces.
+    """
+    lines = prefixes.without_markup("\n" + text).split("\n")  # patterns start at a line break
+    unwrapped_by_width = {}
+    for width in wrapping.wrap_widths(lines):
+        if (joined := wrapping.unwrapped(lines, width)) != lines:
+            unwrapped_by_width[width] = _without_trailing_spaces(joined)
+    return _without_trailing_spaces(lines), unwrapped_by_width
+
+
+def _without_trailing_spaces(lines: list[str]) -> str:
+    """Return the lines as one text. The last keeps its spaces, which show that it is whole."""
+    return "\n".join([*map(str.rstrip, lines[:-1]), lines[-1]])
 
 
 def _values_in(parsed: ParsedText) -> int:
@@ -86,9 +102,7 @@ def _values_in(parsed: ParsedText) -> int:
     return count(msgspec.to_builtins([parsed.readings, parsed.quoted_errors, parsed.copies]))
 
 
-def _read_lines(lines: list[str]) -> ParsedText:
-    # The last line keeps its spaces, which show that its last value is whole.
-    text = "\n".join([*map(str.rstrip, lines[:-1]), lines[-1]])
+def _read_one_form(text: str) -> ParsedText:
     plain = prefixes.set_aside(text)
     is_report = sections.is_bug_report(plain.text)
     parsed = ParsedText(ranks=plain.ranks, dated=plain.dated)

@@ -16,7 +16,6 @@ from preflight.model.pci import (
     parse_address,
 )
 from preflight.sources.parsers import tree
-from preflight.sources.parsers.config_space import ConfigSpace, decode
 from preflight.sources.parsers.lspci_names import identify
 from preflight.sources.parsers.lspci_text import read_details, read_secondary_bus
 from preflight.sources.parsers.text import PCI_ADDRESS
@@ -202,6 +201,8 @@ def _read_listing(functions: list[_Function]) -> Host:
             if has_groups and "IOMMU group" not in details:
                 device.iommu_group = NO_GROUP
         if function.dump:
+            from preflight.sources.parsers.config_space import ConfigSpace, decode
+
             decode(device, ConfigSpace(function.dump))
     if _is_cut_off(devices, functions[-1].details):
         host.unread["pci"] = tree.cut_off(devices[-1].address)
