@@ -20,7 +20,7 @@ from preflight.app.why import why as _why
 from preflight.errors import InputError, PreflightError
 from preflight.model.host import Snapshot
 from preflight.model.report import Report, Result
-from preflight.model.trials import Tuning
+from preflight.model.tuning import Tuning
 from preflight.model.why import Cause, Explanation
 
 __all__ = [

@@ -23,7 +23,7 @@ def _uplink(gpu: Gpu) -> str:
     if above := gpu.host.fabric.above(gpu.device):
         return above[0].address
     by_pcie = maybe(lambda: pcie_enclosures(gpu)) or ()
-    return next((name for span, name in by_pcie if span == SWITCH), gpu.address)
+    return next((each.name for each in by_pcie if each.span == SWITCH), gpu.address)
 
 
 def _candidates(gpus: list[Gpu], size: int) -> Iterator[list[Gpu]]:

@@ -30,7 +30,7 @@ from preflight.model.fabric import Fabric
 from preflight.model.host import Host
 from preflight.model.plan import FileChange, Installation
 from preflight.model.site import gpu_names, is_gpu_name
-from preflight.repairs.kinds import BOOT
+from preflight.repairs.boot import KIND as BOOT
 from preflight.sources.sysfs.pci import read_pci
 from preflight.sources.sysfs.root import Root
 from preflight.sources.systemd import is_unknown_unit, unit_name

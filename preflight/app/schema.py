@@ -14,7 +14,7 @@ from preflight.model.plan import Installation, Plan
 from preflight.model.report import Report
 from preflight.model.rule import RuleFile
 from preflight.model.topology import Topology
-from preflight.model.trials import Tuning
+from preflight.model.tuning import Tuning
 from preflight.model.why import Explanation
 
 DOCUMENTS = {

@@ -5,11 +5,14 @@ examples:
   preflight check nvidia-bug-report.log.gz --format json
 """
 
+from __future__ import annotations
+
 import argparse
 import importlib
 import time
 from collections.abc import Callable
 from types import ModuleType
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
@@ -19,7 +22,9 @@ from preflight.app.request import make_request
 from preflight.cli import flags
 from preflight.cli.output import add_output, emit, progress_bar
 from preflight.model.report import Report
-from preflight.render.page import Page
+
+if TYPE_CHECKING:
+    from preflight.render.page import Page
 
 
 class Style(Struct, frozen=True):

@@ -16,7 +16,7 @@ from preflight.app.options import Options, Say, says_report_only
 from preflight.cli import flags
 from preflight.cli.output import emit
 from preflight.errors import InputError, PreflightError
-from preflight.render.page import printable
+from preflight.render.printable import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

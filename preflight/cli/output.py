@@ -1,5 +1,7 @@
 """Writing to the terminal, a pipe or a file."""
 
+from __future__ import annotations
+
 import argparse
 import contextlib
 import os
@@ -7,10 +9,14 @@ import re
 import stat
 import sys
 from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
 
 from preflight.errors import InputError
 from preflight.files import write_atomically
-from preflight.render.page import Page, printable
+from preflight.render.printable import printable
+
+if TYPE_CHECKING:
+    from preflight.render.page import Page
 
 _ASCII = str.maketrans("├└─│", "|`-|")
 
@@ -42,7 +48,7 @@ def emit(content: str | Page, path: str | None = None) -> None:
             write_atomically(path, text.encode())
         elif sys.stdout is None:
             raise BrokenPipeError
-        elif isinstance(content, Page) and _wants_color():
+        elif not isinstance(content, str) and _wants_color():
             _print_in_color(content)
         else:
             sys.stdout.write(_encodable(text))

@@ -23,7 +23,7 @@ from preflight.cli import flags
 from preflight.cli.output import add_output, ask, emit_document, emit_outcome, is_stream, warn
 from preflight.errors import InputError
 from preflight.model.site import CAUSES
-from preflight.model.trials import Tuning
+from preflight.model.tuning import Tuning
 from preflight.render.page import Page
 from preflight.render.tune import headline, render_tuning, render_tuning_markdown
 

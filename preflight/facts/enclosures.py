@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from itertools import chain
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from preflight.facts.tree import Gpu, Tree
 from preflight.model.gaps import Unknown, maybe
@@ -13,7 +14,7 @@ SPANS = ("NVLink", "one switch", "one chip", "one socket", "several sockets")
 NVLINK, SWITCH, CHIP, SOCKET, HOST = range(len(SPANS))
 
 
-class Enclosure(NamedTuple):
+class Enclosure(Struct, frozen=True, order=True):
     """One part of the host that contains GPUs. Enclosures sort from the tightest to the widest."""
 
     span: int  # an index into SPANS

@@ -184,7 +184,7 @@ class GpuState:
         failed = [
             _in_words(field)
             for field in _BASIC_FIELDS
-            if re.search(_PRINTED_ERROR, errors.get(field, ""))
+            if field in errors and re.search(_PRINTED_ERROR, errors[field])
         ]
         if not failed and self.nvml.utilization is None and self.nvml.pstate is None:
             raise self.missing(lambda nvml: nvml.pstate)  # nothing shows that the GPU answers

@@ -130,7 +130,7 @@ class Group:
         """For each switch, the indices of its GPUs that likely lack peer access, if two or more."""
         by_switch = defaultdict(list)
         for gpu in self.gpus:
-            switches = [name for span, name in pcie_enclosures(gpu) if span == SWITCH]
+            switches = [each.name for each in pcie_enclosures(gpu) if each.span == SWITCH]
             if switches and not nvlink_island(gpu) and (gpu.unread_geforce or not gpu.pcie_peers):
                 by_switch[switches[0]].append(gpu.index)
         return [format_cpu_list(gpus) for gpus in by_switch.values() if len(gpus) > 1]

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from preflight.engines.spec import PULLING
@@ -22,7 +23,7 @@ from preflight.facts.tree import Gpu, Tree
 from preflight.model.engine import Engine
 from preflight.model.gaps import Absent, maybe
 from preflight.model.host import Host
-from preflight.model.pci import ACS_REDIRECT, Device
+from preflight.model.pci import ACS_REDIRECT, Device, address_order
 from preflight.model.site import Site
 
 if TYPE_CHECKING:
@@ -54,6 +55,13 @@ class HostFacts(Tree):
         """Return the links that are known to lie between a GPU and the CPU, top first."""
         uplinks = [b for b in self.fabric.above(gpu.device) if self.fabric.role(b) == "upstream"]
         return [*map(self._link, uplinks), self._link(gpu.device, gpu)]
+
+    @cached_property
+    def links_of_group(self) -> list[Link]:
+        """The known PCIe links above the group's GPUs, in address order."""
+        gpus = [gpu for gpu in self.group.members if not gpu.c2c]
+        links = {link.address: link for gpu in gpus for link in self.links_above(gpu)}
+        return [links[address] for address in sorted(links, key=address_order)]
 
     @fact
     def group(self) -> Group:

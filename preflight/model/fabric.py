@@ -39,11 +39,16 @@ class Fabric:
     def __init__(self, host: Host) -> None:
         self.host = host
         self.devices = {device.address: device for device in host.devices}
-        self.children: dict[str, list[Device]] = defaultdict(list)
-        for device in host.devices:
-            if device.parent:
-                self.children[device.parent].append(device)
         self._above: dict[str, list[Device]] = {}
+
+    @cached_property
+    def children(self) -> dict[str, list[Device]]:
+        """The functions directly below each bridge, by the bridge's address."""
+        children = defaultdict(list)
+        for device in self.host.devices:
+            if device.parent:
+                children[device.parent].append(device)
+        return children
 
     @cached_property
     def gpus(self) -> list[Device]:

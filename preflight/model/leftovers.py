@@ -1,5 +1,7 @@
 """What a paste holds beside the outputs that were parsed: errors, reported values, and the rest."""
 
+from __future__ import annotations
+
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct

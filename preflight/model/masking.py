@@ -47,11 +47,14 @@ _SECRET_PART = (
 )
 # The same for a name whose value is text for another program, which can hold anything.
 _OPAQUE_NAMES = r"systemd\.(setenv|run)|cc:.*"
-_INSIDE_A_VALUE = (
+# Each of these has a colon.
+_IN_A_URL = (
     (r"(://)[^\"]*(@)", rf"\1{MASK}\2"),  # scheme://user:password@host
     (r"^([A-Za-z][\w.-]*:)(?!//)[^\"]+(@)", rf"\1{MASK}\2"),  # user:password@host
     (r"(\biscsi:)[^\"]+(@)", rf"\1{MASK}\2"),  # dracut's iscsi:user:password@host
     (r"(://[^?\"]*\?)[^\"]+", rf"\1{MASK}"),  # the query of a signed URL
+)
+_IN_ANY_VALUE = (
     (r"(?i)((?:password|passwd|pass|secret|token|key)[=:])[^,;\"]+", rf"\1{MASK}"),
     (r"\b(hf_|gh[pousr]_|sk-|nvapi-|tskey-|glpat-)[\w-]{16,}", MASK),
 )
@@ -128,7 +131,13 @@ def mask_setting(name: str, value: str) -> str:
         return MASK
     if re.search(r"(?i)(password|secret|token|key)\W*[\"']\s*:", value):  # a key in JSON
         return MASK
-    for pattern, replacement in _INSIDE_A_VALUE:
+    return _mask_inside(value)
+
+
+def _mask_inside(value: str) -> str:
+    """Mask the credentials that are only a part of a value."""
+    patterns = (*_IN_A_URL, *_IN_ANY_VALUE) if ":" in value else _IN_ANY_VALUE
+    for pattern, replacement in patterns:
         value = re.sub(pattern, replacement, value)
     return value
 
@@ -164,6 +173,4 @@ def _mask_argument(match: re.Match[str]) -> str:
         return f"{bare_name}={MASK}"
     if len(value) > 4096:  # longer than any kernel takes, and slow to search
         return f"{bare_name}{equals}{MASK}"
-    for pattern, replacement in _INSIDE_A_VALUE:
-        value = re.sub(pattern, replacement, value)
-    return f"{name}{equals}{value}"
+    return f"{name}{equals}{_mask_inside(value)}"

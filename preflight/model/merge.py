@@ -44,15 +44,18 @@ class Merge:
     def __init__(
         self,
         combine: Callable[[list[Any]], Any],
-        among: Callable[[Sequence[Any]], Sequence[Any]] = lambda readings: readings,
+        among: Callable[[Sequence[Any]], Sequence[Any]] | None = None,
     ) -> None:
         self.combine = combine
         self.among = among
 
     def merged_value(self, readings: Sequence[Any], field: str) -> Any:
         """Return the field's merged value, or None if no reading that counts has one."""
-        values = [getattr(reading, field) for reading in self.among(readings)]
-        values = [value for value in values if value is not None]
+        values = []
+        for reading in self.among(readings) if self.among else readings:
+            value = getattr(reading, field)
+            if value is not None:
+                values.append(value)
         if not values:
             return None
         return values[0] if len(values) == 1 else self.combine(values)
@@ -101,7 +104,7 @@ def each_by(*key_fields: str) -> Merge:
 
     def merge_lists(lists: list[list[Any]]) -> list[Any]:
         entries = [(key_of(record), record) for records in lists for record in records]
-        return list(_combine_by_key(entries, same).values())
+        return list(_combine_by_key(entries, merge).values())
 
     return Merge(merge_lists)
 

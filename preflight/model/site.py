@@ -1,5 +1,7 @@
 """What a site says of its hosts, beside what can be read from them."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Annotated

@@ -176,7 +176,7 @@ def parse_cpu_list(text: str) -> list[int]:
     for span in dict.fromkeys(text.replace(",", " ").split()):
         first, _, last = span.partition("-")
         last = last or first
-        are_numbers = all(end.isdecimal() and len(end) < 7 for end in (first, last))
+        are_numbers = first.isdecimal() and last.isdecimal() and len(first) < 7 and len(last) < 7
         if not are_numbers or int(first) > int(last):
             raise InputError(f"{text[:40]!r} is not a CPU list", "One looks like 0-63,128-191.")
         if int(last) >= MAX_CPUS or len(cpus) >= MAX_CPUS:

@@ -3,7 +3,8 @@
 import shlex
 
 from preflight.model.placement import Launch, Placement
-from preflight.render.page import printable, wrap
+from preflight.render.page import wrap
+from preflight.render.printable import printable
 
 
 def _comment(text: str) -> list[str]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from xml.etree import ElementTree
 
 from preflight.model.report import Report, Result
-from preflight.render.page import printable
+from preflight.render.printable import printable
 
 
 def _outcome(report: Report, result: Result, allow_incomplete: bool) -> str:

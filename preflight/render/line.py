@@ -3,7 +3,7 @@
 import textwrap
 
 from preflight.model.report import Report
-from preflight.render.page import printable
+from preflight.render.printable import printable
 
 _LONGEST = 200
 

@@ -7,7 +7,7 @@ from preflight.model.rates import Rate
 from preflight.model.report import Bandwidth, Report
 from preflight.model.words import steps_in
 from preflight.render import all_reduce, findings
-from preflight.render.page import printable
+from preflight.render.printable import printable
 from preflight.render.rates import rate_line
 
 

@@ -5,6 +5,7 @@ import re
 from typing import TYPE_CHECKING
 
 from preflight.model.words import steps_in
+from preflight.render.printable import printable
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -31,19 +32,6 @@ def terminal_width() -> int:
     import shutil  # it is slow to import, and a report in JSON has no use for it
 
     return max(shutil.get_terminal_size().columns, _NARROWEST)
-
-
-def printable(text: str) -> str:
-    """Return the text without escapes, line breaks, or characters that reorder what follows."""
-    if text.isprintable():
-        return text
-    return "".join(map(_printable_character, text))
-
-
-def _printable_character(character: str) -> str:
-    if character.isprintable():
-        return character
-    return " " if character.isspace() else "?"
 
 
 def wrap(text: str, width: int, most: int | None = None) -> list[str]:

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from preflight.model.report import RANK, STATUSES, Report
-from preflight.render.page import printable
+from preflight.render.printable import printable
 
 
 def _escaped(value: str) -> str:

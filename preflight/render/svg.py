@@ -7,7 +7,8 @@ from xml.etree import ElementTree
 
 from preflight.model.report import Report
 from preflight.model.topology import Topology
-from preflight.render.page import printable, wrap
+from preflight.render.page import wrap
+from preflight.render.printable import printable
 from preflight.render.tree import LinkTree, gpu_label, link_label, short
 
 _COLUMN, _ROW, _MARGIN, _TOP = 136, 146, 24, 68

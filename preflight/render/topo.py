@@ -5,7 +5,8 @@ from rich.tree import Tree
 
 from preflight.model.topology import Topology
 from preflight.model.words import count
-from preflight.render.page import Page, Span, printable, terminal_width
+from preflight.render.page import Page, Span, terminal_width
+from preflight.render.printable import printable
 from preflight.render.tree import LinkTree, gpu_label, link_label, short
 
 _ACS: dict[str, Span] = {

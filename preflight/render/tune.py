@@ -3,10 +3,11 @@
 import shlex
 
 from preflight.model.pci import parse_address
-from preflight.model.trials import Baseline, Change, TrialResult, Tuning
+from preflight.model.tuning import Baseline, Change, TrialResult, Tuning
 from preflight.model.words import count
 from preflight.render.markdown import escape
-from preflight.render.page import STYLES, Page, printable
+from preflight.render.page import STYLES, Page
+from preflight.render.printable import printable
 
 _STYLES = {"faster": "bold green", "slower": "yellow", "failed": "red", "not_applied": "magenta"}
 _HEADING = "Trial", "Outcome", "Ratio", "Interval", "Runs"

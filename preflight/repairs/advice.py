@@ -4,7 +4,8 @@ from msgspec import Struct, structs
 
 from preflight.model.host import Host
 from preflight.model.repair import RepairSpec, Settings
-from preflight.repairs.kinds import KERNEL, describe, kinds_in, needs_reboot
+from preflight.repairs.kernel import KIND as KERNEL
+from preflight.repairs.kinds import describe, kinds_in, needs_reboot
 from preflight.repairs.loaders import LOADERS, loader_of
 from preflight.repairs.target import Target
 

@@ -81,3 +81,6 @@ class BootUnit(RepairKind):
     def at_once(self, settings: Settings) -> ApplyRequest | None:
         """Return what the unit will ask for."""
         return request_of(settings)
+
+
+KIND = BootUnit()

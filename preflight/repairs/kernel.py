@@ -82,3 +82,6 @@ class KernelArguments(RepairKind):
     def by_hand(self, rule: str, settings: Settings, host: Host) -> list[str]:
         """Return the boot loader's recipe."""
         return [*loader_of(host).by_hand(rule, settings.kernel), *also_remove(settings, host)]
+
+
+KIND = KernelArguments()

@@ -1,40 +1,46 @@
 """The list of the kinds of repair, and what holds across them."""
 
+import importlib
 from collections.abc import Sequence
 
-from preflight import units
 from preflight.model.repair import REGISTRY, Repair, Settings
-from preflight.repairs.boot import BootUnit
-from preflight.repairs.kernel import KernelArguments
 from preflight.repairs.kind import RepairKind
-from preflight.repairs.module import ModuleOptions
-from preflight.repairs.sysctl import Sysctls
-from preflight.repairs.udev import UdevRules
 
-KERNEL = KernelArguments()
-MODULE = ModuleOptions()
-BOOT = BootUnit()
-KINDS: list[RepairKind] = [KERNEL, MODULE, Sysctls(), UdevRules(), BOOT]
+# Each is a field of `Settings`, and a module of this package whose `KIND` handles that field.
+# A report imports only the kinds that its advice needs.
+KINDS = ("kernel", "module", "sysctl", "udev", "boot")
+
+
+def _kind(name: str) -> RepairKind:
+    kind: RepairKind = importlib.import_module(f"preflight.repairs.{name}").KIND
+    return kind
+
+
+def all_kinds() -> list[RepairKind]:
+    """Return every kind of repair."""
+    return [_kind(name) for name in KINDS]
 
 
 def kinds_in(settings: Settings) -> list[RepairKind]:
     """Return the kinds that the settings use."""
-    return [kind for kind in KINDS if kind.words(settings)]
+    return [_kind(name) for name in KINDS if getattr(settings, name)]
 
 
 def kind_of(path: str) -> RepairKind | None:
     """Return the kind that one of our files holds."""
-    return next((kind for kind in KINDS if kind.is_own_path(path)), None)
+    return next((kind for kind in all_kinds() if kind.is_own_path(path)), None)
 
 
 def is_path_of_fix(path: str) -> bool:
     """Return whether a path in the journal belongs to `fix`, and not to `install`."""
+    from preflight import units
+
     return kind_of(path) is not None or path in units.links_of(units.FIX)
 
 
 def needs_reboot(settings: Settings) -> bool:
     """Return whether some of the settings can take effect only at the next boot."""
-    return any(kind is not BOOT and not kind.at_once(settings) for kind in kinds_in(settings))
+    return any(kind.name != "boot" and not kind.at_once(settings) for kind in kinds_in(settings))
 
 
 def describe(settings: Settings) -> str:
@@ -44,7 +50,7 @@ def describe(settings: Settings) -> str:
 
 def effects(settings: Settings) -> set[str]:
     """Return the single things that the settings do. Two repairs that share one overlap."""
-    return {f"{kind.name} {effect}" for kind in KINDS for effect in kind.effects(settings)}
+    return {f"{kind.name} {effect}" for kind in all_kinds() for effect in kind.effects(settings)}
 
 
 def conflict(settings: Settings, others: Sequence[Repair]) -> str | None:

@@ -108,3 +108,6 @@ def _options_lines(host: Host, options: list[str]) -> list[str]:
             value = f'"{value}"'
         lines.append(f"options {module} {option}={value}")
     return lines
+
+
+KIND = ModuleOptions()

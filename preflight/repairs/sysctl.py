@@ -41,3 +41,6 @@ class Sysctls(RepairKind):
     def at_once(self, settings: Settings) -> ApplyRequest | None:
         """Offer only the setting that `apply` knows, and so can revert."""
         return ApplyRequest(numa=True) if settings.sysctl == ["kernel.numa_balancing=0"] else None
+
+
+KIND = Sysctls()

@@ -21,3 +21,6 @@ class UdevRules(RepairKind):
     def lines(self, repairs: Sequence[Repair], target: Target) -> list[str]:
         """Return the rules."""
         return self.all_words(repairs)
+
+
+KIND = UdevRules()

@@ -73,7 +73,7 @@ def names_in_rule(spec: RuleSpec, lets: Mapping[str, Expression]) -> dict[str, T
         names[f"params.{name}"] = _constant(value)
         names.setdefault(name, _constant(value))
     for name, expression in lets.items():
-        names[name] = Typed(expression.named(name), expression.type)
+        names[name] = Typed(Node("let", name), expression.type)
     return names
 
 
@@ -160,10 +160,7 @@ class _Compiler:
         if name not in facts:
             hint = suggest(name, facts) if facts else f"A value of type {owner.type} has no facts."
             raise ExpressionError(f"unknown field {ast.unparse(syntax)}", hint)
-        if owner.node.kind == "fact":  # one node follows the whole path
-            node = Node("fact", f"{owner.node.value}.{name}", owner.node.operands)
-        else:
-            node = Node("fact", name, [owner.node])
+        node = _fact_of(owner.node, name)
         type_name = facts[name].type
         if type_name not in CLASSES and not type_name.startswith("dict"):
             dotted = _dotted_name(syntax)
@@ -176,6 +173,8 @@ class _Compiler:
         for part in parts[1:]:
             expect_alike(parts[0].type, part.type, syntax)
         type_name = _list_type(parts[0].type if parts else "any", syntax)
+        if all(part.node.kind == "constant" for part in parts):
+            return Typed(Node("constant", [part.node.value for part in parts]), type_name)
         return Typed(_node("list", None, *parts), type_name)
 
     def _boolean(self, syntax: ast.BoolOp) -> Typed:
@@ -312,6 +311,16 @@ _METHODS_BY_SYNTAX: dict[type, Callable[[_Compiler, Any], Typed]] = {
 
 def _node(kind: str, value: str | None, *operands: Typed) -> Node:
     return Node(kind, value, [operand.node for operand in operands])
+
+
+def _fact_of(owner: Node, name: str) -> Node:
+    """Return the node for `owner.name`. A whole path such as `gpu.link.width` takes one node."""
+    if owner.kind == "variable":
+        return Node("fact of variable", [owner.value, name])
+    if owner.kind == "fact of variable":
+        variable, path = owner.value
+        return Node("fact of variable", [variable, f"{path}.{name}"])
+    return Node("fact", name, [owner])
 
 
 def _negated(node: Node) -> Node:

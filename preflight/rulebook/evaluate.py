@@ -26,6 +26,7 @@ def evaluate(rule: Rule, host: HostFacts, scope: Scope | None = None) -> list[Re
 
 def each_result(rule: Rule, host: HostFacts, scope: Scope) -> Iterator[Result]:
     """Yield a rule's results. Until the next one is asked for, `scope` holds a result's subject."""
+    scope.lets = rule.lets
     any_result = any_subject = False
     try:
         if rule.needs:
@@ -53,6 +54,7 @@ def launch_advice(rules: Iterable[Rule], host: HostFacts) -> Iterator[Advice]:
     """Yield the first advice of each rule that is known to hold for the host's group."""
     for rule in rules:
         scope = Scope(host=host, subject=host)
+        scope.lets = rule.lets
         with blaming(rule, "launch"):
             holding = [advice for holds, advice in rule.launch if maybe(lambda: holds(scope))]
         yield from holding[:1]

@@ -41,10 +41,6 @@ class Expression(Struct, omit_defaults=True):
     # The text of each operand if the expression is an `and`, and otherwise its own text.
     terms: list[str] = []
 
-    def named(self, name: str) -> Node:
-        """Return a node that stands for this expression as the `let` of that name."""
-        return Node("let", name, [self.tree])
-
 
 def _constant(node: Node, scope: Scope) -> Any:
     return node.value
@@ -55,12 +51,18 @@ def _variable(node: Node, scope: Scope) -> Any:
     return scope.names[node.value]
 
 
+def _fact_of_variable(node: Node, scope: Scope) -> Any:
+    """Return a variable's fact. The value is the variable's name, and a path like `link.width`."""
+    name, path = node.value
+    return _getter_of(path)(scope.names[name])
+
+
 def _let(node: Node, scope: Scope) -> Any:
-    """Evaluate the operand once for each subject, even if it raises a gap. The value names it."""
+    """Evaluate the `let` that the value names, once for each subject, even if it raises a gap."""
     key = f"let {node.value}"
     if key not in scope.names:
         try:
-            scope.names[key] = node.operands[0].evaluate(scope)
+            scope.names[key] = scope.lets[node.value](scope)
         except Gap as gap:
             scope.names[key] = gap
     value = scope.names[key]
@@ -70,8 +72,8 @@ def _let(node: Node, scope: Scope) -> Any:
 
 
 def _fact(node: Node, scope: Scope) -> Any:
-    """Return a fact of the operand. The value is a path to it, such as `link.width`."""
-    return _getter_of(node.value)(node.operands[0].evaluate(scope))
+    """Return the operand's fact that the value names."""
+    return getattr(node.operands[0].evaluate(scope), node.value)
 
 
 def _list(node: Node, scope: Scope) -> list[Any]:
@@ -206,6 +208,7 @@ def _exists(node: Node, scope: Scope) -> bool:
 _EVALUATORS: dict[str, Callable[[Node, Scope], Any]] = {
     "constant": _constant,
     "variable": _variable,
+    "fact of variable": _fact_of_variable,
     "let": _let,
     "fact": _fact,
     "list": _list,

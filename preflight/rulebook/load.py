@@ -13,7 +13,7 @@ from preflight.config.globs import matching, no_match
 from preflight.errors import InputError
 from preflight.files import shipped, yaml_names
 from preflight.model.leftovers import ErrorSignature
-from preflight.model.rule import RuleFile
+from preflight.model.rule import RuleFile, RuleSpec
 from preflight.rulebook.rule import Origin, Rule
 
 if TYPE_CHECKING:
@@ -24,11 +24,17 @@ PARSED = shipped("rules", "parsed.json")
 
 
 class ParsedFile(Struct):
-    """A shipped rule file, as PARSED holds it."""
+    """A shipped rule file, as PARSED holds it. What a check seldom needs is decoded later."""
 
-    content: RuleFile
-    # Each `Expression` by the rule's id, and then by its text. A check decodes only a few of them.
-    expressions: dict[str, dict[str, msgspec.Raw]] = {}
+    rules: list[RuleSpec]
+    errors_and_trials: msgspec.Raw  # a `RuleFile` without its rules
+    expressions: dict[str, dict[str, msgspec.Raw]] = {}  # each `Expression`, by rule and by text
+
+    @classmethod
+    def of(cls, content: RuleFile) -> "ParsedFile":
+        """Return a file's content in this form, with no expression compiled."""
+        rest = msgspec.json.encode(RuleFile(errors=content.errors, trials=content.trials))
+        return cls(content.rules, msgspec.Raw(rest))
 
 
 def checksum(path: str) -> int:
@@ -51,13 +57,18 @@ def _parsed_files() -> dict[str, ParsedFile]:
     files = {}
     for name in yaml_names(shipped("rules")):
         path = shipped("rules", name)
-        files[path] = by_checksum.get(checksum(path)) or ParsedFile(_open(path).convert(RuleFile))
+        unchanged = by_checksum.get(checksum(path))
+        files[path] = unchanged or ParsedFile.of(_open(path).convert(RuleFile))
     return files
 
 
-def shipped_files() -> dict[str, RuleFile]:
-    """Return the content of each shipped rule file, by its path."""
-    return {path: file.content for path, file in _parsed_files().items()}
+@functools.cache
+def shipped_errors_and_trials() -> dict[str, RuleFile]:
+    """Return what each shipped rule file holds beside its rules, by the file's path."""
+    return {
+        path: msgspec.json.decode(file.errors_and_trials, type=RuleFile)
+        for path, file in _parsed_files().items()
+    }
 
 
 @functools.cache
@@ -65,7 +76,7 @@ def _shipped_rules() -> dict[str, Rule]:
     rules = {}
     for path, file in _parsed_files().items():
         source = functools.partial(_open, path)
-        for index, spec in enumerate(file.content.rules):
+        for index, spec in enumerate(file.rules):
             origin: Origin = source, ("rules", index)
             origins = dict.fromkeys(spec.__struct_fields__, origin)
             rules[spec.id] = Rule(spec, origins, file.expressions.get(spec.id))
@@ -95,7 +106,7 @@ def load_rules(paths: Iterable[str] = (), sysroot: str = "") -> dict[str, Rule]:
 
 def load_signatures(paths: Iterable[str] = (), sysroot: str = "") -> list[ErrorSignature]:
     """Return the known error lines, a site's own first. One with a shipped id replaces that."""
-    files = list(shipped_files().values())
+    files = list(shipped_errors_and_trials().values())
     for path in files_in(paths):
         from preflight.config.trust import open_trusted
 

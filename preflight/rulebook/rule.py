@@ -90,45 +90,53 @@ class Rule:
             getattr(self, part)
 
     def compile(
-        self, source: str, lets: Mapping[str, Expression], host_only: bool = False
+        self, source: str, *path: str | int, lets: Mapping[str, Expression] | None = None
     ) -> Expression:
-        """Compile an expression that can name the host, the subject, `params` and these `lets`."""
+        """Compile the expression that stands at `path` in the rule.
+
+        It can name the host, the subject, `params`, and these `lets` or else all of the rule's.
+        Under `needs` there is no subject yet, so it can name only the host.
+        """
         if source in self._precompiled:
             return msgspec.json.decode(self._precompiled[source], type=Expression)
         # A check by the shipped rules alone never gets here, and is spared this import.
         from preflight.rulebook.compiler import compile_expression, names_in_rule
 
-        if host_only:
-            return compile_expression(source)
-        return compile_expression(source, names_in_rule(self.spec, lets))
+        with self._at(*path):
+            if path == ("needs",):
+                return compile_expression(source)
+            names = names_in_rule(self.spec, self._lets if lets is None else lets)
+            return compile_expression(source, names)
 
     @cached_property
-    def lets(self) -> dict[str, Expression]:
+    def _lets(self) -> dict[str, Expression]:
         """Its named expressions. Each can use those before it."""
         lets: dict[str, Expression] = {}
-        taken = {"host", self.each, *(self.spec.params or {})}
         for name, source in (self.spec.let or {}).items():
-            with self._at("let", name):
-                if name in taken or len(lets) >= _MOST_LET_NAMES:
-                    raise ExpressionError(
-                        f"{name} is taken, or is past the limit of {_MOST_LET_NAMES} names"
-                    )
-                lets[name] = self.compile(source, lets)
+            is_taken = name in ("host", self.each, *(self.spec.params or {}))
+            if is_taken or len(lets) >= _MOST_LET_NAMES:
+                message = f"{name} is taken, or is past the limit of {_MOST_LET_NAMES} names"
+                raise self.error(("let", name), message)
+            lets[name] = self.compile(source, "let", name, lets=lets)
         return lets
+
+    @cached_property
+    def lets(self) -> dict[str, Evaluate]:
+        """Its named expressions, which a `Scope` must hold for the others to be evaluated."""
+        return {name: expression.tree.evaluate for name, expression in self._lets.items()}
 
     @cached_property
     def observed(self) -> dict[str, Node]:
         """The values that a result shows, by name: each `let`, and the facts that are judged."""
         observed: dict[str, Node] = {}
-        for name, expression in self.lets.items():
+        for name, expression in self._lets.items():
             observed |= expression.facts
-            observed[name] = expression.named(name)
+            observed[name] = Node("let", name)
         return observed | self._required.facts
 
     def condition(self, source: str, *path: str | int) -> Evaluate:
-        """Compile an expression that stands at `path` in the rule."""
-        with self._at(*path):
-            return self.compile(source, self.lets).tree.evaluate
+        """Return the function that evaluates the expression at `path` in the rule."""
+        return self.compile(source, *path).tree.evaluate
 
     def template(self, source: str, *path: str | int, strict: bool = False) -> Template:
         """Compile a text that stands at `path` in the rule. See `compile_template`."""
@@ -141,10 +149,7 @@ class Rule:
     @cached_property
     def needs(self) -> Evaluate | None:
         """What must be read before any subject is looked at."""
-        if not self.spec.needs:
-            return None
-        with self._at("needs"):
-            return self.compile(self.spec.needs, {}, host_only=True).tree.evaluate
+        return self.condition(self.spec.needs, "needs") if self.spec.needs else None
 
     @cached_property
     def where(self) -> Evaluate | None:
@@ -156,8 +161,7 @@ class Rule:
         """The terms of its `and` with their texts, so that a skip can say which does not hold."""
         if not self.spec.when:
             return []
-        with self._at("when"):
-            expression = self.compile(self.spec.when, self.lets)
+        expression = self.compile(self.spec.when, "when")
         trees = expression.tree.operands if len(expression.terms) > 1 else [expression.tree]
         return [(text, tree.evaluate) for text, tree in zip(expression.terms, trees, strict=True)]
 
@@ -177,11 +181,10 @@ class Rule:
 
     @cached_property
     def _required(self) -> Expression:
-        with self._at("require"):
-            required = self.compile(self.spec.require or "", self.lets)
-            type_name = required.type
-            if type_name not in ("bool", "int", "any") and not type_name.startswith("list"):
-                raise ExpressionError(f"require gives a {type_name}", "Compare it with something.")
+        required = self.compile(self.spec.require or "", "require")
+        if required.type not in ("bool", "int", "any") and not required.type.startswith("list"):
+            message = f"require gives a {required.type}"
+            raise self.error(("require",), message, "Compare it with something.")
         return required
 
     @cached_property

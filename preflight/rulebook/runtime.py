@@ -15,7 +15,7 @@ Evaluate = Callable[["Scope"], Any]  # a compiled expression
 Template = Callable[["Scope"], str]  # a compiled message
 
 MAX_STEPS = 2_000_000  # for one check, over all its rules
-_VERSION = re.compile(r"\d+(\.\d+)*([-+~_].*)?")  # 595.71.05, or 6.8.0-45-generic
+_VERSION = r"\d+(\.\d+)*([-+~_].*)?"  # 595.71.05, or 6.8.0-45-generic
 _LARGEST = 2**128
 
 
@@ -29,10 +29,11 @@ class ExpressionError(Exception):
 
 
 class Scope:
-    """The variables of the present subject, and the steps that the check has taken."""
+    """The present subject's variables, the present rule's `let`s, and the steps taken so far."""
 
     def __init__(self, **names: Any) -> None:
         self.names = names
+        self.lets: dict[str, Evaluate] = {}
         self.steps = 0
 
     def spend(self, steps: int = 1) -> None:
@@ -93,7 +94,7 @@ def item(container: Any, key: Any) -> Any:
 
 def sort_keys(values: Sequence[Any]) -> Sequence[Any]:
     """Return a sort key for each value. Versions go by their numbers: 1000.1 follows 595.71.05."""
-    if not all(isinstance(value, str) and _VERSION.fullmatch(value) for value in values):
+    if not all(isinstance(value, str) and re.fullmatch(_VERSION, value) for value in values):
         return values
     numbers = [[int(part) for part in re.findall(r"\d{1,18}", value)] for value in values]
     longest = max(map(len, numbers))

@@ -46,9 +46,7 @@ def _ports(host: HostFacts) -> Iterator[object]:
 
 
 def _links(host: HostFacts) -> Iterator[object]:
-    gpus = [gpu for gpu in host.group.members if not gpu.c2c]
-    links = {link.address: link for gpu in gpus for link in host.links_above(gpu)}
-    yield from (links[address] for address in sorted(links, key=address_order))
+    yield from host.links_of_group
     _require_paths(host)
 
 

@@ -12,9 +12,10 @@ from preflight.facts.host import HostFacts
 from preflight.model.gaps import maybe
 from preflight.model.rule import RuleFile, RuleSpec
 from preflight.model.site import ApplyRequest
-from preflight.model.trials import TOGETHER, TrialSpec
+from preflight.model.trials import TrialSpec
+from preflight.model.tuning import TOGETHER
 from preflight.rulebook.evaluate import blaming
-from preflight.rulebook.load import files_in, shipped_files
+from preflight.rulebook.load import files_in, shipped_errors_and_trials
 from preflight.rulebook.rule import Rule
 from preflight.rulebook.runtime import Scope
 
@@ -69,7 +70,8 @@ class TrialRule:
 def load_trials(paths: Iterable[str], sysroot: str, rule_ids: Collection[str]) -> list[TrialRule]:
     """Return the trials. A site's trial with the name of a shipped one replaces that."""
     files: list[tuple[Callable[[], YamlFile], RuleFile]] = [
-        (functools.partial(YamlFile, path), content) for path, content in shipped_files().items()
+        (functools.partial(YamlFile, path), content)
+        for path, content in shipped_errors_and_trials().items()
     ]
     for path in files_in(paths):
         source = functools.partial(open_trusted, path, sysroot)

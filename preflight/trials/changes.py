@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from preflight.errors import InputError
 from preflight.model.masking import mask_arguments, mask_setting
-from preflight.model.trials import Change
+from preflight.model.tuning import Change
 from preflight.sources.launch.wrappers import SHELLS
 
 _VARIABLE = r"[A-Za-z_][A-Za-z0-9_]*"

@@ -9,7 +9,7 @@ from preflight.engines.spec import Backend, EngineSpec
 from preflight.facts.backends import backends_on, is_true, log_lists_them_all
 from preflight.model.engine import Engine
 from preflight.model.masking import mask_arguments, mask_setting
-from preflight.model.trials import Change
+from preflight.model.tuning import Change
 from preflight.sources.launch.log import read_server_log
 from preflight.trials.changes import flag_values, is_flag
 

@@ -11,7 +11,8 @@ from preflight.facts.backends import backends_on
 from preflight.facts.host import HostFacts
 from preflight.model.engine import Engine
 from preflight.model.report import Result
-from preflight.model.trials import Change, NotRun, TrialSpec
+from preflight.model.trials import TrialSpec
+from preflight.model.tuning import Change, NotRun
 from preflight.model.why import Cause
 from preflight.rulebook.rule import Rule
 from preflight.rulebook.trials import TrialRule

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from preflight.model.rates import Rate
-from preflight.model.trials import TOGETHER, Baseline, Change, TrialResult
+from preflight.model.tuning import TOGETHER, Baseline, Change, TrialResult
 from preflight.trials.answers import Answers, fault_in
 from preflight.trials.changes import Trial, combined, conflict, contains, flag_values, masked
 from preflight.trials.schedule import (

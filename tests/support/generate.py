@@ -1,6 +1,7 @@
 """The files that are generated from the code. `make generate` writes them; a test checks them."""
 
 import os
+from collections import defaultdict
 from pathlib import Path
 
 import msgspec
@@ -42,22 +43,33 @@ class _RecordingRule(Rule):
     def __init__(self, spec, origins):
         super().__init__(spec, origins)
         self.expressions = {}
+        self.keys_by_source = defaultdict(set)
 
-    def compile(self, source, lets, host_only=False):
-        expression = super().compile(source, lets, host_only)
+    def compile(self, source, *path, lets=None):
+        expression = super().compile(source, *path, lets=lets)
         assert self.expressions.setdefault(source, expression) == expression
+        self.keys_by_source[source].add(path[0])
         return expression
+
+    def to_store(self):
+        """Return its expressions, each without the fields that its keys of the rule never read."""
+        for source, expression in self.expressions.items():
+            if self.keys_by_source[source].isdisjoint(["require", "let"]):
+                expression.facts = {}
+            if "when" not in self.keys_by_source[source]:
+                expression.terms = []
+        return self.expressions
 
 
 def _parsed_file(path):
     file = YamlFile(path)
-    parsed = ParsedFile(file.convert(RuleFile))
-    for index, spec in enumerate(parsed.content.rules):
+    parsed = ParsedFile.of(file.convert(RuleFile))
+    for index, spec in enumerate(parsed.rules):
         rule = _RecordingRule(spec, {"id": (lambda: file, ("rules", index))})
         rule.validate()
         for term, _ in rule.when:
             rule.unmet(term)
-        parsed.expressions[spec.id] = rule.expressions
+        parsed.expressions[spec.id] = rule.to_store()
     return msgspec.json.encode(parsed).decode()
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from preflight.model.trials import Change
+from preflight.model.tuning import Change
 from preflight.trials.answers import fault_in
 from preflight.trials.changes import changed_argv, conflict, contains, users_trial
 from preflight.trials.effect import Seen, why_not_applied

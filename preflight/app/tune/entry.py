@@ -12,7 +12,7 @@ from preflight.app.tune.refusals import refuse_if_in_use, refuse_if_it_could_not
 from preflight.app.tune.restore import only_run, restore
 from preflight.app.tune.run import Run
 from preflight.errors import ChangeError, Refused
-from preflight.model.trials import Tuning
+from preflight.model.tuning import Tuning
 from preflight.sources.server.client import ServerFailed
 from preflight.sources.server.target import users_key
 from preflight.trials import journal

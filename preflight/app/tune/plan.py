@@ -13,7 +13,7 @@ from preflight.app.tune.options import TuneRequest
 from preflight.errors import InputError
 from preflight.facts.host import HostFacts
 from preflight.model.host import Host
-from preflight.model.trials import NotRun, Tuning
+from preflight.model.tuning import NotRun, Tuning
 from preflight.rulebook.leads import leads
 from preflight.rulebook.trials import load_trials
 from preflight.sources.launch.command import read_command

@@ -10,7 +10,7 @@ from preflight.app.tune.plan import Planned
 from preflight.app.tune.refusals import accepts_connections, port_of
 from preflight.app.tune.restore import restore
 from preflight.errors import ChangeError, PreflightError
-from preflight.model.trials import RESULTS, Best, Change, Tuning
+from preflight.model.tuning import RESULTS, Best, Change, Tuning
 from preflight.model.words import show_duration
 from preflight.sources.captures.leftovers import first_error_in
 from preflight.sources.launch.process import family

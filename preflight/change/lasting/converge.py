@@ -30,10 +30,13 @@ from preflight.model.fix_plan import FixPlan, PlannedFile
 from preflight.model.plan import Action
 from preflight.model.repair import Repair
 from preflight.repairs import initramfs
+from preflight.repairs.boot import KIND as BOOT
+from preflight.repairs.kernel import KIND as KERNEL
 from preflight.repairs.kernel import loader_for, removed_arguments
 from preflight.repairs.kind import Generated, RepairKind
-from preflight.repairs.kinds import BOOT, KERNEL, KINDS, MODULE, is_path_of_fix, kind_of, kinds_in
+from preflight.repairs.kinds import all_kinds, is_path_of_fix, kind_of, kinds_in
 from preflight.repairs.loaders import GRUBBY
+from preflight.repairs.module import KIND as MODULE
 from preflight.sources.sysfs.root import BOOT_ID
 
 _REBUILD_BY_HAND = (
@@ -56,7 +59,7 @@ class Convergence:
         self.is_undo = undone is not None
         self.actions: list[Action] = []
         self._paths: dict[RepairKind, list[str]] = {}  # the files that will hold each kind
-        for kind in KINDS:
+        for kind in all_kinds():
             self._plan_file(kind)
         self._plan_link()
         # These three depend on the files as they are now, and are needed after those have changed.
@@ -112,7 +115,8 @@ class Convergence:
         stale = {*self.present.state.stale, *(kind.generates for kind in kinds if kind)}
         if {*self._grubby_args} != {*self.target.grubby_args}:
             stale.add("grub")
-        return [kind.generates for kind in KINDS if kind.generates and kind.generates in stale]
+        generated = [kind.generates for kind in all_kinds() if kind.generates]
+        return [name for name in generated if name in stale]
 
     def _files_no_longer_ours(self) -> list[str]:
         """Return the files that the journal knows, and that someone has removed or replaced."""

@@ -19,8 +19,9 @@ from preflight.change.program import program
 from preflight.model.host import Host
 from preflight.model.owned import sealed
 from preflight.model.repair import RECORD, Repair, Settings
+from preflight.repairs.boot import KIND as BOOT
 from preflight.repairs.kind import RepairKind
-from preflight.repairs.kinds import BOOT, KINDS, kind_of, kinds_in
+from preflight.repairs.kinds import all_kinds, kind_of, kinds_in
 from preflight.repairs.loaders import GRUBBY
 from preflight.repairs.target import Target
 
@@ -76,7 +77,7 @@ class Present:
     def _read(self, host: Host, journal: OwnedJournal) -> None:
         """Find our files on the host, and work out which repairs they hold."""
         root, self.state = journal.root, journal.state
-        paths = [path for kind in KINDS for path in kind.own_paths(Target(host, root))]
+        paths = [path for kind in all_kinds() for path in kind.own_paths(Target(host, root))]
         found = (find_file(root, "fix", path) for path in paths)
         self.files = {file.path: file for file in found if file.status != "absent"}
         self.link = find_link(root, units.FIX, UNIT_LINK)

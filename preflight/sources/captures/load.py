@@ -147,7 +147,14 @@ class _Loader:
         return True
 
     def _add_text(self, path: str, entry: Input) -> None:
-        """Read a long dmon log piece by piece, and any other file whole."""
+        content = self._series_or_text(path)
+        if isinstance(content, ParsedText):
+            self.collector.add(content, entry)
+        else:
+            self._parse(content, entry)
+
+    def _series_or_text(self, path: str) -> ParsedText | str:
+        """Parse a long dmon log piece by piece. Of any other file, return the whole text."""
         pieces = self._pieces(path)
         head = next(pieces, b"")
         pieces = itertools.chain([head], pieces)
@@ -155,9 +162,8 @@ class _Loader:
         if is_series and b"bug report" not in head:
             from preflight.sources.captures.long_series import read_long_series
 
-            self.collector.add(read_long_series(self._text(piece, path) for piece in pieces), entry)
-        else:
-            self._parse(self._text(b"".join(pieces), path), entry)
+            return read_long_series(self._text(piece, path) for piece in pieces)
+        return self._text(b"".join(pieces), path)
 
     def read_if_text(self, path: str) -> str | None:
         try:

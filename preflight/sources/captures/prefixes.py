@@ -133,7 +133,7 @@ def set_aside(text: str) -> Unprefixed:
     sample = distinct_lines(text)
     kinds = [kind for kind in _KINDS if re.search(kind.hint, sample)]
     if not any(_may_have(kind, sample) for kind in kinds):
-        return Unprefixed(text, kernel_hosts(text))
+        return Unprefixed(text, kernel_hosts(text) if " kernel: " in sample else {})
     lines = [Line(line) for line in text.split("\n")]
     for _ in range(_MOST_LAYERS):
         stripped = [_strip(kind, lines) for kind in _KINDS]

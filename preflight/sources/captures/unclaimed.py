@@ -25,11 +25,11 @@ def unclaimed_lines(text: str, found: list[Format]) -> list[str]:
     claimed = "|".join([*(kind.lines for kind in found), "$"])
     not_indented = "".join(f"(?!{kind.indent})" for kind in found if kind.indent)
     # With the indent inside the lookahead, a claimed line is dropped without any backtracking.
-    pattern = rf"(?m)\n{not_indented}(?![ \t]*(?![ \t])(?:{claimed}))([ \t]*(.+))"
+    pattern = rf"(?m)\n{not_indented}(?![ \t]*(?![ \t])(?:{claimed}))(.+)"
     by_position = {
         match.start(): match[1]
         for match in re.finditer(pattern, text)
-        if not re.match(_ALWAYS_CLAIMED, match[2])
+        if not re.match(_ALWAYS_CLAIMED, match[1].lstrip(" \t"))
     }
     by_position.update(_error_messages(text, found))
     unclaimed = [by_position[position] for position in sorted(by_position)]

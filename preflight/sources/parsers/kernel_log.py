@@ -151,8 +151,9 @@ def is_newest_first(text: str) -> bool:
 
     A boot's second line, the command line, then comes right before its first, the version.
     """
-    before, found, after = text.rpartition("Linux version ")
-    return bool(found) and _COMMAND_LINE in before[-4096:] and _COMMAND_LINE not in after[:4096]
+    at = text.rfind("Linux version ")
+    before, after = text[max(at - 4096, 0) : at], text[at : at + 4096]
+    return at >= 0 and _COMMAND_LINE in before and _COMMAND_LINE not in after
 
 
 def first_timed_line(text: str) -> str | None:

@@ -24,7 +24,7 @@ from preflight.sources.parsers.text import PCI_ADDRESS
 _HEADER = re.compile(
     r"\n(?![ \t]{0,16}[A-HJ-Z])"  # most lines start with a capital, and this drops them quickly
     r"[ \t]{0,16}(?=[0-9a-fI])(?:IOMMU [Gg]roup \d{1,9}:?[ \t]+)?"
-    rf"({PCI_ADDRESS})(?:[ \t]+([^\n]{{0,500}}))?(?=\n)"
+    rf"({PCI_ADDRESS})(?:[ \t]+([^\n]{{0,500}}))?(?=\n|$)"
 )
 # Where the output of another command follows a listing with no prompt between them.
 _OTHER_OUTPUT = re.compile(
@@ -102,8 +102,9 @@ def _listings(text: str) -> list[list[_Entry]]:
         address = parse_address(header[1]) or ""
         if not ascending_runs or address_order(address) <= address_order(previous):
             ascending_runs.append({})
-        end = following.start() + 1 if following else len(text)
-        ascending_runs[-1][address] = _Entry(address, header[2] or "", text[header.end() : end])
+        end = following.start() if following else len(text)
+        body = text[header.end() : end] + "\n"
+        ascending_runs[-1][address] = _Entry(address, header[2] or "", body)
         previous = address
     # A loop over IOMMU groups prints one listing in an order of its own, so runs are joined unless
     # they share an address.
@@ -131,9 +132,10 @@ def _functions(listing: list[_Entry]) -> Iterator[_Function]:
             continue
         if device.kind == "bridge":
             device.secondary_bus = read_secondary_bus(details)
-        # After a function's details come its dump, its driver's lines, or a blank line.
-        has_ending = dump is not None or "\n\n\n" in details[-80:] or "Kernel " in details
-        yield _Function(device, title, details, dump, ended=not is_last or has_ending)
+        ended = True
+        if is_last:  # after whole details come the dump, the driver's lines, or a blank line
+            ended = dump is not None or "\n\n\n" in details[-80:] or "Kernel " in details
+        yield _Function(device, title, details, dump, ended)
 
 
 def _far_from_gpus(devices: list[Device]) -> set[str]:
@@ -150,9 +152,10 @@ def _far_from_gpus(devices: list[Device]) -> set[str]:
 
     def topmost(device: Device) -> Device:
         for _ in range(MAX_DEPTH):
-            if device.bus not in bridge_to:
+            above = bridge_to.get(device.bus)
+            if above is None:
                 break
-            device = bridge_to[device.bus]
+            device = above
         return device
 
     root_of = {device.address: topmost(device).address for device in devices}
@@ -168,7 +171,7 @@ def _far_from_gpus(devices: list[Device]) -> set[str]:
 
 def parse_lspci(text: str) -> Iterator[Host]:
     """Yield a reading for each listing."""
-    for listing in _listings(text + "\n"):
+    for listing in _listings(text):
         if functions := list(_functions(listing)):
             yield _read_listing(functions)
 

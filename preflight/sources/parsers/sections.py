@@ -63,10 +63,16 @@ def distinct_lines(text: str) -> str:
     verbose lspci indents it has only the two marks that other formats go by.
     """
     is_verbose_lspci = "\n\tCapabilities: [" in text and "Release Date:" not in text
-    kept = r"\n(?!\[ |\t)(.*)" if is_verbose_lspci else r"\n(?!\[ )(.*)"
+    indented_marks = []
+    kept = r"\n(\[ |.*)"  # all of dmesg's lines give the same "[ "
+    if is_verbose_lspci:
+        indented_marks = [mark for mark in ("ACSCtl:", "BAR 1: current size") if mark in text]
+        kept = r"\n(?!\t)(\[ |.*)"
     lines = dict.fromkeys(re.findall(kept, f"\n{text}"))
-    dmesg_line = re.search(r"\n(\[ +[+\d].*)", text) if "\n[ " in text else None
-    indented_marks = [mark for mark in ("ACSCtl:", "BAR 1: current size") if mark in text]
+    dmesg_line = None
+    if "[ " in lines:
+        del lines["[ "]
+        dmesg_line = re.search(r"\n(\[ +[+\d].*)", text)
     short = "\n".join([*lines, dmesg_line[1] if dmesg_line else "", *indented_marks, ""])
     return short.replace(" " * 24, " " * 9)  # half of `nvidia-smi -q` is padding
 

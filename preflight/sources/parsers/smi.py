@@ -28,6 +28,7 @@ _HANDLE_ERRORS = (
     r"|Insufficient External Power|GPU requires reset"
 )
 _ADDRESS = r"[0-9A-Fa-f]{4,8}:[0-9A-Fa-f]{2}:[0-9A-Fa-f]{2}\.[0-7]"
+_PROCESS = r"Process ID *: *(.*?) *\n\s*Type *: *(.*?) *\n\s*Name *:(.*)"
 # A line that starts a run or a GPU: "Driver Version : 595.71.05", "GPU 00000000:01:00.0"
 _HEADING = re.compile(
     r"\n(?= *[GADK=])"  # this quick test of the first character rules out most lines
@@ -112,10 +113,11 @@ def parse_query(text: str) -> Iterator[Host]:
 def read_block(reading: Host, address: str, block: str) -> None:
     """Add the GPU that these lines of `nvidia-smi -q` are about."""
     values = _text_values(block)
-    rows = re.findall(r"Process ID *: *(.*?) *\n\s*Type *: *(.*?) *\n\s*Name *:(.*)", block)
-    has_every_row = bool(rows) and len(rows) == block.count("Process ID")
+    listed = block.count("Process ID")
+    rows = re.findall(_PROCESS, block) if listed else []
+    has_every_row = bool(rows) and len(rows) == listed
     processes = _processes(rows, whole=has_every_row or values.get("processes") == "None")
-    reaches_last_section = "processes" in values or "Process ID" in block
+    reaches_last_section = "processes" in values or listed > 0
     _add_gpu(reading, address, values, processes, whole=reaches_last_section)
 
 

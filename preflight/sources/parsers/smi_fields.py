@@ -226,15 +226,21 @@ def _fill_sum(
         gpu.unsupported.append(field)
 
 
-def _fill_reasons(gpu: NvmlGpu, values: Values) -> None:
-    """Fill in the bit masks of the clock event reasons that are active, and that are unread."""
-    states = {}
+@functools.cache
+def _reason_keys() -> dict[str, int]:
+    """Return the bit of each clock event reason, by each key that a driver can give it."""
+    bits = {}
     for name, bit in CLOCK_REASONS.items():
         tag = name.replace(" ", "_").replace("idle", "gpu_idle")
         for kind in "event", "throttle":
-            for key in f"clocks {kind} reasons/{name}", f"clocks_{kind}_reason_{tag}":
-                if key in values:
-                    states[bit] = values[key]
+            bits[f"clocks {kind} reasons/{name}"] = bit
+            bits[f"clocks_{kind}_reason_{tag}"] = bit
+    return bits
+
+
+def _fill_reasons(gpu: NvmlGpu, values: Values) -> None:
+    """Fill in the bit masks of the clock event reasons that are active, and that are unread."""
+    states = {bit: values[key] for key, bit in _reason_keys().items() if key in values}
     if not states:
         return
     if set(states.values()) == {"N/A"}:

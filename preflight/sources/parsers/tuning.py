@@ -5,7 +5,8 @@ import re
 import msgspec
 
 from preflight.errors import InputError
-from preflight.model.trials import TOGETHER, Tried, Tuning
+from preflight.model.trials import Tried
+from preflight.model.tuning import TOGETHER, Tuning
 
 _MAX_BYTES = 1 << 20
 

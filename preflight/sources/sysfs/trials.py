@@ -2,7 +2,7 @@
 
 from preflight.errors import InputError
 from preflight.model.host import Host, Unread
-from preflight.model.trials import RESULTS
+from preflight.model.tuning import RESULTS
 from preflight.sources.sysfs.root import BOOT_ID, Root
 
 

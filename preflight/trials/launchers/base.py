@@ -11,7 +11,7 @@ from msgspec import Struct
 from preflight.change.journal import RUN, run_folder
 from preflight.errors import ChangeError
 from preflight.files import write_atomically
-from preflight.model.trials import Change
+from preflight.model.tuning import Change
 from preflight.sources.sysfs.root import Root
 from preflight.sources.tool import ToolFailed, tool_output
 

@@ -14,7 +14,7 @@ from typing import IO
 import psutil
 
 from preflight.errors import ChangeError, InputError
-from preflight.model.trials import Change
+from preflight.model.tuning import Change
 from preflight.sources.launch.command import CLIENTS
 from preflight.sources.launch.launch import LaunchSpec
 from preflight.sources.launch.wrappers import unwrap

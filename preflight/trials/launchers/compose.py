@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from preflight.errors import ChangeError, InputError
-from preflight.model.trials import Change
+from preflight.model.tuning import Change
 from preflight.sources.launch import compose, runtime
 from preflight.sources.launch.launch import Context, EngineUnread
 from preflight.sources.launch.spec import ContainerSpec, container_launch

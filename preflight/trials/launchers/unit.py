@@ -9,7 +9,7 @@ from collections.abc import Callable
 from preflight import units
 from preflight.errors import ChangeError, InputError
 from preflight.files import write_atomically
-from preflight.model.trials import Change
+from preflight.model.tuning import Change
 from preflight.sources import systemd
 from preflight.sources.sysfs.root import Root
 from preflight.sources.tool import ToolFailed, run_tool, tool_output
