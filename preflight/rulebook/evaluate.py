@@ -176,7 +176,7 @@ class _Judgement:
 
     def _gap(self, gap: Gap) -> Result:
         """Return a skip for a fact that is absent, and an unknown for one that was not read."""
-        commands = commands_in(gap.how)
+        commands = commands_in(gap.how) if gap.how else []
         if isinstance(gap, Absent):
             return Result(
                 self.rule.id, self.subject, "skip", gap.why, {}, gap.how, commands=commands

@@ -100,10 +100,11 @@ def judge(
 
 
 def _verdict(report: Report) -> Verdict:
-    if any(map(report.fails, report.results)):
+    not_passed = [result for result in report.results if result.status not in ("pass", "skip")]
+    if any(map(report.fails, not_passed)):
         return "fail"
     nothing_judged = all(result.status in ("unknown", "skip") for result in report.results)
-    if nothing_judged or any(map(report.blocks, report.results)):
+    if nothing_judged or any(map(report.blocks, not_passed)):
         return "incomplete"
     return "pass"
 

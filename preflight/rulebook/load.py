@@ -55,8 +55,7 @@ def _parsed_files() -> dict[str, ParsedFile]:
     with open(PARSED, "rb") as stream:
         by_checksum = msgspec.json.decode(stream.read(), type=dict[int, ParsedFile])
     files = {}
-    for name in yaml_names(shipped("rules")):
-        path = shipped("rules", name)
+    for path in files_in([shipped("rules")]):
         unchanged = by_checksum.get(checksum(path))
         files[path] = unchanged or ParsedFile.of(_open(path).convert(RuleFile))
     return files

@@ -187,7 +187,7 @@ class Rule:
             raise self.error(("require",), message, "Compare it with something.")
         return required
 
-    @cached_property
+    @property
     def require(self) -> Evaluate:
         """What must hold."""
         return self._required.tree.evaluate
