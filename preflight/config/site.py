@@ -1,5 +1,7 @@
 """What a config and a profile can say."""
 
+from __future__ import annotations
+
 import datetime
 import os
 from collections.abc import Collection
@@ -82,7 +84,7 @@ class ConfigFile(Struct, frozen=True):
     """A config, and the file that it came from. Without a file, everything has its default."""
 
     config: Config = field(default_factory=Config)
-    file: "YamlFile | None" = None
+    file: YamlFile | None = None
     notes: tuple[str, ...] = ()  # how it was understood, where that may not be what was meant
     ambiguous_gpus: bool = False  # `gpus:` is one bare number, which may be meant as a count
 

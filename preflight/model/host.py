@@ -15,6 +15,7 @@ from preflight.model.merge import (
     DISTINCT,
     HIGHEST,
     UNION,
+    UNLESS_BLANK,
     Merge,
     each_by,
     each_key,
@@ -158,13 +159,13 @@ class Host(Record):
     # ACS control words that a paste shows without their ports.
     bare_acs: Annotated[list[Count], Merge(_most_redirects), PUBLIC] = []
     board: Annotated[Board | None, PUBLIC] = None
-    cpu: Annotated[Cpu, PUBLIC] = field(default_factory=Cpu)
+    cpu: Annotated[Cpu, UNLESS_BLANK, PUBLIC] = field(default_factory=Cpu)
     nodes: Annotated[list[Node], Meta(max_length=1024), each_by("id"), PUBLIC] = []
     numa_balancing: Annotated[
         int | None, HIGHEST, Compared("numa_balancing", "NUMA balancing"), PUBLIC
     ] = None
     rdma: Annotated[bool | None, ANY, PUBLIC] = None
-    driver: Annotated[Driver, PUBLIC] = field(default_factory=Driver)
+    driver: Annotated[Driver, UNLESS_BLANK, PUBLIC] = field(default_factory=Driver)
     nvml: Annotated[Nvml, PUBLIC] = field(default_factory=Nvml)
     log: Annotated[KernelLog | None, PUBLIC] = None
     engine: Annotated[Engine | None, PUBLIC] = None  # the one that was named; it chooses the GPUs

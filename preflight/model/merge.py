@@ -88,6 +88,12 @@ def same(values: list[T]) -> T:
     return values[0]
 
 
+def _merge_parts(parts: list[R]) -> R:
+    """Merge a part that every reading has, and that most of them have left blank."""
+    blank = type(parts[0])()
+    return merge([part for part in parts if part != blank] or [blank])
+
+
 def each_key(combine: Callable[[list[Any]], Any]) -> Merge:
     """Return the rule for a mapping, in which the values of each key are combined."""
 
@@ -148,6 +154,7 @@ def longest(texts: list[str]) -> str:
 
 
 SAME = Merge(same)
+UNLESS_BLANK = Merge(_merge_parts)
 LOWEST = Merge(min)
 HIGHEST = Merge(max)
 ALL = LOWEST  # for a flag that is true only if it is true in all readings

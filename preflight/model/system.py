@@ -1,5 +1,7 @@
 """The machine around the fabric: CPUs, memory, and the kernel's log."""
 
+from __future__ import annotations
+
 from typing import Annotated, Literal
 
 from preflight.errors import InputError
