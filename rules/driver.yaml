@@ -252,18 +252,21 @@ rules:
     title: The loaded driver options match modprobe.d
     each: host
     when: host.has_gpus
-    require: not host.driver.stale_options and not host.driver.lost_registry_keys
+    require: >-
+      not host.driver.stale_options and not host.driver.lost_registry_keys
+      and not host.driver.outdated_registry_keys
     severity: warn
     message: >-
       The loaded driver options do not match modprobe.d: {default(host.driver.stale_options, []) +
       (['NVreg_RegistryDwords is set in ' + text(host.driver.registry_files)] if
-      host.driver.lost_registry_keys else [])}
+      host.driver.lost_registry_keys else []) + ['the file of `preflight fix` overrides your change
+      to ' + key for key in host.driver.outdated_registry_keys]}
     why: >-
       An option in modprobe.d has no effect until the driver is loaded with it, and the initramfs
       keeps its own copy of modprobe.d. If several lines set NVreg_RegistryDwords, only the last
       takes effect.
     remedy: |
-      Merge the settings into one line, rebuild the initramfs ({'update-initramfs -u' if default(host.distribution, '') == 'debian' else 'dracut --force' if default(host.distribution, '') == 'rhel' else 'update-initramfs -u, or dracut --force'}), and reboot. To see the lines:
+      {'Run `sudo preflight fix`, which copies your keys again, and reboot. If this finding stays, merge' if default(host.driver.outdated_registry_keys, []) else 'Merge'} the settings into one line, rebuild the initramfs ({'update-initramfs -u' if default(host.distribution, '') == 'debian' else 'dracut --force' if default(host.distribution, '') == 'rhel' else 'update-initramfs -u, or dracut --force'}), and reboot. To see the lines:
       $ grep -r nvidia /etc/modprobe.d
     reboot: true
     lies_in: system

@@ -271,9 +271,9 @@ rules:
     escalate:
       - {when: link.fatal_errors > 0, severity: fail}
     message: >-
-      On the {link.label}, AER has counted {link.fatal_errors} fatal, {link.nonfatal_errors}
-      non-fatal and {link.correctable_errors} correctable errors{', and AER or replay counters are
-      rising' if default(link.errors_per_minute, 0) >= per_minute else ''}
+      On the {link.label}, {'AER has counted ' + link.error_totals if link.error_totals
+      else 'the totals of AER are not known'}{', and AER or replay counters are rising'
+      if default(link.errors_per_minute, 0) >= per_minute else ''}
     why: >-
       Hardware recovers from a correctable error; a non-fatal one fails a transaction, and a fatal
       one resets the link. With passive Gen5 adapters, prefill swung between 1638 and 819 tokens/s,

@@ -12,6 +12,7 @@ from preflight.config.yaml_file import Path, YamlFile, is_empty
 from preflight.errors import InputError, suggest
 from preflight.files import shipped
 from preflight.model.pci import parse_address
+from preflight.model.report import ends_of
 from preflight.model.site import Expect, backward_ranges
 
 
@@ -82,7 +83,7 @@ def _subject(text: str, file: YamlFile, path: Path) -> str:
     """Check a waiver's subject, and return it with its PCI addresses written in full."""
     if text in ("host", "*"):
         return text
-    ends = [parse_address(end) for end in text.split("->")]
+    ends = [parse_address(end) for end in ends_of(text)]
     if len(ends) > 2 or None in ends:
         hint = "A subject is host, a PCI address, or A->B for a pair."
         raise file.error(path, f"{text} is not a subject", hint)

@@ -165,6 +165,22 @@ class DriverFacts(Part):
         return sorted({key for line in lines for key in line if key not in lines[-1]})
 
     @fact
+    def outdated_registry_keys(self) -> list[str]:
+        """The NVreg_RegistryDwords keys that the site has changed since `fix` copied them."""
+        if not self.raw.repaired_registry:
+            return []
+        of_fix = of_site = ""  # the last line of each
+        for option in self.need(self.raw.driver.modprobe, "modprobe"):
+            if option.name == "NVreg_RegistryDwords":
+                if re.fullmatch(OWN_FILE, option.file):
+                    of_fix = option.value
+                else:
+                    of_site = option.value
+        written = parse_registry(of_fix)
+        due = parse_registry(of_site) | parse_registry(self.raw.repaired_registry)
+        return sorted(key for key in written | due if written.get(key) != due.get(key))
+
+    @fact
     def registry_files(self) -> list[str]:
         """The file of each line in modprobe.d that sets NVreg_RegistryDwords."""
         options = self.need(self.raw.driver.modprobe, "modprobe")

@@ -11,6 +11,7 @@ from preflight.model.gaps import Absent, Gap, Unknown, any_of, maybe
 from preflight.model.measured import LinkWatch
 from preflight.model.nvidia import NvmlGpu
 from preflight.model.pci import AerCounts, Capability, Device
+from preflight.model.words import count, listed
 
 _IDLE_GENS = (1, 2)
 _WIDEST = 16  # no GPU has more lanes
@@ -175,10 +176,10 @@ class Link:
         """Whether ASPM L0s or L1 is enabled at either end of the link."""
         return any_of(lambda end: self._register(end, end.aspm), self.ends)
 
-    def _errors(self, count: Callable[[AerCounts], int | None]) -> int:
+    def _errors(self, counter: Callable[[AerCounts], int | None]) -> int:
         """Return the sum of one AER counter over both ends. Raise if a zero would prove nothing."""
         ends = [end for end in self.ends if end.aer or not self.host.fabric.lacks(end, "aer")]
-        counters = [count(end.aer or AerCounts()) for end in ends]
+        counters = [counter(end.aer or AerCounts()) for end in ends]
         if total := sum(filter(None, counters)):
             return total  # whoever owns AER, a count above zero is proof
         if self.host.firmware_owns_aer(self.lower):
@@ -203,6 +204,17 @@ class Link:
     def correctable_errors(self) -> int:
         """The number of correctable AER errors at both ends of the link, in this boot."""
         return self._errors(lambda aer: aer.correctable)
+
+    @fact
+    def error_totals(self) -> str:
+        """Those of the three totals that are known, in words, such as "1 fatal error"."""
+        totals = {
+            "fatal": maybe(lambda: self.fatal_errors),
+            "non-fatal": maybe(lambda: self.nonfatal_errors),
+            "correctable": maybe(lambda: self.correctable_errors),
+        }
+        known = {kind: total for kind, total in totals.items() if total is not None}
+        return listed([count(total, f"{kind} error") for kind, total in known.items()])
 
     def _watched(self) -> LinkWatch:
         return self.host.watch().links.get(self.address, LinkWatch())

@@ -184,6 +184,8 @@ class Host(Record):
     repairs: Annotated[dict[str, Literal["pending", "booted"]], each_key(min), PUBLIC] = {}
     # For a repair that is limited to some ports or GPUs, those.
     repaired_devices: Annotated[dict[str, list[Address]], each_key(union), PUBLIC] = {}
+    # The entries of NVreg_RegistryDwords that those repairs set, beside the site's own.
+    repaired_registry: Annotated[str | None, SCRUBBED] = None
     boot_tools: Annotated[BootTools | None, PUBLIC] = None
     passthrough: Annotated[list[Passthrough], DISTINCT, PUBLIC] = []
     leftovers: Annotated[Leftovers | None, PUBLIC] = None  # of pastes

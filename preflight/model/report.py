@@ -45,6 +45,11 @@ class Result(Struct):
     lack: Lack | UnsetType = UNSET  # why the result is unknown, where it is one of these reasons
 
 
+def ends_of(subject: str) -> list[str]:
+    """Return both GPUs of a pair's subject, which is A->B. Any other subject is its only end."""
+    return subject.split("->")
+
+
 class RuleText(Struct):
     """What a rule checks, why that matters, and who says so."""
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from preflight.engines.registry import ENGINES
-from preflight.model.report import EngineSummary, Report, Result
+from preflight.model.report import EngineSummary, Report, Result, ends_of
 from preflight.model.why import SYMPTOMS
 from preflight.model.words import count, first_few
 
@@ -62,13 +62,13 @@ class Alike(NamedTuple):
 
 def names_its_subject(result: Result) -> bool:
     """Return whether the message says which device it is about. A site's own rule may not."""
-    ends = result.subject.split("->")
+    ends = ends_of(result.subject)
     return result.subject != "host" and all(end in result.message for end in ends)
 
 
 def _message_without_subject(result: Result) -> str:
     message = _INDEX.sub("", result.message)
-    for end in result.subject.split("->"):
+    for end in ends_of(result.subject):
         is_an_address = ":" in end
         message = message.replace(end if is_an_address else f"GPU {end}", "")
     return message

@@ -25,6 +25,7 @@ from preflight.model.report import (
     Severity,
     Status,
     Verdict,
+    ends_of,
 )
 from preflight.model.system import format_cpu_list
 from preflight.model.why import SYMPTOMS
@@ -217,7 +218,7 @@ def _waive(results: list[Result], waiver: Waiver, host: HostFacts) -> str | None
     subject = "" if waiver.subject == "*" else f" for {waiver.subject}"
     if named:
         return f"The waiver of {waiver.rule}{subject} matches nothing: there is no such finding."
-    ends = waiver.subject.split("->")
+    ends = ends_of(waiver.subject)
     if host.group.chosen and all(end in host.fabric.devices for end in ends):
         return None  # it is for a GPU outside the group
     return f"The waiver of {waiver.rule}{subject} matches nothing: the rule has no such subject."

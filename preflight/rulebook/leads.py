@@ -11,7 +11,7 @@ from preflight.facts.link import Link
 from preflight.facts.servers import per_group
 from preflight.facts.tree import Gpu, Port
 from preflight.model.gaps import maybe
-from preflight.model.report import RANK, Result
+from preflight.model.report import RANK, Result, ends_of
 from preflight.model.why import Symptom
 from preflight.rulebook.cause import CompiledCause
 from preflight.rulebook.evaluate import blaming, each_result
@@ -129,5 +129,5 @@ def _concerns(finding: Result, names: dict[str, Any]) -> bool:
         subject_gpus = {str(subject)}
     else:
         subject_gpus = {str(gpu) for gpu in host.members}
-    finding_gpus = set(finding.subject.split("->")) & {str(gpu) for gpu in host.seen_gpus}
+    finding_gpus = set(ends_of(finding.subject)) & {str(gpu) for gpu in host.seen_gpus}
     return not finding_gpus or not finding_gpus.isdisjoint(subject_gpus)

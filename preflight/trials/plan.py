@@ -10,7 +10,7 @@ from preflight.errors import InputError, suggest
 from preflight.facts.backends import backends_on
 from preflight.facts.host import HostFacts
 from preflight.model.engine import Engine
-from preflight.model.report import Result
+from preflight.model.report import Result, ends_of
 from preflight.model.trials import TrialSpec
 from preflight.model.tuning import Change, NotRun
 from preflight.model.why import Cause
@@ -76,7 +76,7 @@ class Planner:
         env = {name: str(value) for name, value in spec.env.items()}
         if spec.gpus:
             own = (result for result in self._findings if result.rule in spec.rules)
-            suspects = {end for result in own for end in result.subject.split("->")}
+            suspects = {end for result in own for end in ends_of(result.subject)}
             env |= variables_for_gpus(self._host, spec.gpus, suspects)
         own_change = Change(env, [*spec.args], {**spec.apply}, [*spec.unset])
         change = combined([own_change, *_as_the_engine_spells_it(spec, engine)])

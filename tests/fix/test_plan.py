@@ -291,3 +291,24 @@ def test_a_repair_without_effect_keeps_the_findings_own_words(root):
     (after,) = check("--sysroot", root).results("numa.balancing")
     assert after["message"].startswith(f"{before['message']}. The repair that")
     assert after["remedy"].endswith(f"-u preflight-fix\n{before['remedy']}")
+
+
+@pytest.mark.parametrize("edited", ["RMPcieLinkSpeed=0x2;ForceP2P=0", "ForceP2P=0"])
+def test_a_later_change_to_the_sites_keys_is_reported_until_fix_has_copied_it(root, edited):
+    def set_site_keys(keys):
+        write(root, "/etc/modprobe.d/site.conf", f'options nvidia NVreg_RegistryDwords="{keys}"')
+
+    def result():
+        done = preflight("check", "--sysroot", root, "--only=driver.params_stale", "--format=json")
+        return done.json["results"][0]
+
+    set_site_keys("RMPcieLinkSpeed=0x1;ForceP2P=0")
+    fix(root, OVERRIDE_RULE, "--yes")
+    assert result()["status"] == "pass"
+
+    set_site_keys(edited)
+    assert result()["status"] == "warn"
+    assert result()["message"].endswith("overrides your change to rmpcielinkspeed")
+
+    fix(root, "--yes")
+    assert result()["status"] == "pass"

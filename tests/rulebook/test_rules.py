@@ -7,10 +7,13 @@ import sys
 import pytest
 
 from preflight.facts.host import HostFacts
+from preflight.model.pci import AerCounts
 from preflight.rulebook.evaluate import evaluate
 from preflight.rulebook.load import load_rules
 from tests.rulebook.cases import CASES
 from tests.rulebook.steps import (
+    PORT,
+    pci,
     prepared,
 )
 from tests.support.reference import (
@@ -98,3 +101,10 @@ def test_a_missing_matrix_is_said_once(rule):
     host.nvml.p2p = host.nvml.topology = None
     results = evaluate(RULES[rule], HostFacts(host))
     assert [(result.subject, result.status) for result in results] == [("host", "unknown")]
+
+
+def test_link_errors_names_only_the_totals_that_are_known():
+    steps = [pci(PORT, aer=AerCounts(0, 0, 1))]  # firmware owns AER, so a zero proves nothing
+    results = evaluate(RULES["link.errors"], HostFacts(*prepared(steps)))
+    (message,) = [result.message for result in results if result.status == "fail"]
+    assert message.endswith("AER has counted 1 fatal error")

@@ -5,7 +5,7 @@ from msgspec import Struct
 
 from preflight.model.host import Host
 from preflight.model.owned import JOURNAL, JOURNAL_OF_0_2_0, is_unedited
-from preflight.model.repair import Repair
+from preflight.model.repair import REGISTRY, Repair
 from preflight.sources.sysfs.root import BOOT_ID, Root
 
 
@@ -25,8 +25,12 @@ def read_repairs(host: Host, root: Root) -> None:
     except msgspec.DecodeError:
         return
     this_boot = root.read(BOOT_ID) or ""
+    registry = []
     for repair in repairs:
         if all(is_unedited("fix", f"{root.read(path)}\n") for path in repair.paths):
             host.repairs[repair.rule] = "pending" if repair.boot_id == this_boot else "booted"
             if repair.scope and repair.scope.devices:
                 host.repaired_devices[repair.rule] = repair.scope.devices
+            options = (word.partition("=") for word in repair.settings.module)
+            registry += [value for name, _, value in options if name == REGISTRY]
+    host.repaired_registry = ";".join(registry) or None
