@@ -10,7 +10,7 @@ from preflight.model.host import Host
 from preflight.model.pci import ROOT_BUS, Device
 from tests.pastes.inputs import INPUTS
 from tests.support.reference import save
-from tests.support.run import TUNED, check, shell
+from tests.support.run import AS_FOUND, TUNED, check, shell
 
 RULE = "{id: a%d, title: A, each: host, severity: info, require: '%s'}"
 CMDLINE = "BOOT_IMAGE=/vmlinuz ro\n"
@@ -94,3 +94,11 @@ def test_a_parser_is_not_imported_until_its_format_is_seen(file):
     loaded = shell(sys.executable, "-c", code, file(CMDLINE)).out
     assert "parsers.boot" in loaded
     assert not re.search(r"parsers\.(smi|nccl|p2p|nvband|acs)|engine\.(log|pasted)", loaded)
+
+
+def test_a_check_by_the_shipped_rules_loads_no_parser_or_compiler_of_rules():
+    code = "import sys; from preflight import api; api.check(sys.argv[1]); print(*sys.modules)"
+    loaded = shell(sys.executable, "-c", code, AS_FOUND).out.split()
+    assert "preflight.rulebook.expression" in loaded
+    assert "preflight.rulebook.compiler" not in loaded
+    assert "yaml" not in loaded

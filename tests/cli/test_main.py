@@ -98,3 +98,11 @@ def test_an_internal_error_is_not_a_pass(file):
 
 def test_a_locale_without_box_drawing():
     assert "|-- 00:01.1" in spawn("topo", TUNED, env={"PYTHONIOENCODING": "ascii"}).out
+
+
+def test_the_help_is_as_wide_as_the_terminal():
+    def lines(columns):
+        return spawn("check", "--help", env={"COLUMNS": columns}).out.splitlines()
+
+    assert len(lines("200")) < len(lines("80"))
+    assert "  sudo preflight check --profile esc8000a-e13p" in lines("200")

@@ -8,6 +8,7 @@ from preflight.model.repair import RepairSpec
 from preflight.model.rule import RuleSpec
 from preflight.rulebook.catalogue import CLASSES, facts_of
 from preflight.rulebook.compiler import compile_expression
+from preflight.rulebook.evaluate import evaluate
 from preflight.rulebook.rule import Rule
 from preflight.rulebook.runtime import ExpressionError, Scope
 from tests.support.reference import reference
@@ -109,3 +110,11 @@ def test_a_repair_that_needs_a_missing_fact_has_no_settings(word):
     assert rule.repair.settings(Scope(subject=HostFacts(host)))
     host.rdma = None
     assert rule.repair.settings(Scope(subject=HostFacts(host))) is None
+
+
+def test_a_let_keeps_its_meaning_inside_a_loop_that_uses_the_same_names():
+    lets = {"own": "gpu.index", "total": "sum(gpu.index for gpu in host.gpus)"}
+    require = "sum(own + total + gpu.index for gpu in host.gpus) == 8 * gpu.index + 9 * 28"
+    rule = Rule(RuleSpec("site.x", each="gpu", let=lets, require=require), {})
+    results = evaluate(rule, HostFacts(reference()))
+    assert [result.status for result in results] == ["pass"] * 8

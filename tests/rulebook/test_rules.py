@@ -10,6 +10,7 @@ from preflight.facts.host import HostFacts
 from preflight.model.pci import AerCounts
 from preflight.rulebook.evaluate import evaluate
 from preflight.rulebook.load import load_rules
+from preflight.rulebook.rule import Rule
 from tests.rulebook.cases import CASES
 from tests.rulebook.steps import (
     PORT,
@@ -21,7 +22,7 @@ from tests.support.reference import (
     reference,
     remove,
 )
-from tests.support.run import PROJECT, check, shell
+from tests.support.run import PROJECT, TUNED, check, shell
 
 RULES = load_rules()
 ONLY_IF_STATED = {
@@ -67,6 +68,24 @@ def test_every_rule_is_complete_and_is_tripped_passed_and_left_unread(rule):
     assert rule.spec.repair or rule.spec.remedy
     assert rule.spec.sources
     assert all(source.startswith("https://") for source in rule.spec.sources)
+
+
+@pytest.mark.parametrize("stored", RULES.values(), ids=RULES)
+def test_stored_expressions_give_the_results_of_newly_compiled_ones(stored):
+    compiled = Rule(stored.spec, stored.origins)
+    for _, _, *steps in CASES[stored.id]:
+        host = HostFacts(*prepared(steps))
+        assert evaluate(stored, host) == evaluate(compiled, host)
+
+
+def test_a_mistake_in_an_edited_shipped_file_is_named(tmp_path):
+    for folder in "preflight", "rules":
+        shutil.copytree(PROJECT / folder, tmp_path / folder)
+    edited = tmp_path / "rules/driver.yaml"
+    edited.write_text(edited.read_text().replace("not host.driver.hmm", "not host.driver.hnm"))
+    done = shell(sys.executable, "-m", "preflight", "check", TUNED, cwd=tmp_path)
+    assert done.code == 2
+    assert re.search(r"driver\.yaml:\d+.*unknown field host\.driver\.hnm", done.err)
 
 
 def test_a_shipped_file_that_was_edited_outranks_its_parsed_form(tmp_path):
