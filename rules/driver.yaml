@@ -258,9 +258,10 @@ rules:
     severity: warn
     message: >-
       The loaded driver options do not match modprobe.d: {default(host.driver.stale_options, []) +
-      (['NVreg_RegistryDwords is set in ' + text(host.driver.registry_files)] if
-      host.driver.lost_registry_keys else []) + ['the file of `preflight fix` overrides your change
-      to ' + key for key in host.driver.outdated_registry_keys]}
+      (['the file of `preflight fix` overrides your change to ' +
+      text(host.driver.outdated_registry_keys)] if host.driver.outdated_registry_keys else
+      ['NVreg_RegistryDwords is set in ' + text(host.driver.registry_files)] if
+      host.driver.lost_registry_keys else [])}
     why: >-
       An option in modprobe.d has no effect until the driver is loaded with it, and the initramfs
       keeps its own copy of modprobe.d. If several lines set NVreg_RegistryDwords, only the last

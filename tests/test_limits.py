@@ -97,8 +97,8 @@ def test_a_parser_is_not_imported_until_its_format_is_seen(file):
 
 
 def test_a_check_by_the_shipped_rules_loads_no_parser_or_compiler_of_rules():
-    code = "import sys; from preflight import api; api.check(sys.argv[1]); print(*sys.modules)"
-    loaded = shell(sys.executable, "-c", code, AS_FOUND).out.split()
+    code = "import sys, preflight.cli.main as cli; cli.main(sys.argv[1:]); print(*sys.modules)"
+    loaded = shell(sys.executable, "-c", code, "check", AS_FOUND).out.splitlines()[-1].split()
     assert "preflight.rulebook.expression" in loaded
     assert "preflight.rulebook.compiler" not in loaded
     assert "yaml" not in loaded

@@ -169,16 +169,15 @@ class DriverFacts(Part):
         """The NVreg_RegistryDwords keys that the site has changed since `fix` copied them."""
         if not self.raw.repaired_registry:
             return []
-        of_fix = of_site = ""  # the last line of each
-        for option in self.need(self.raw.driver.modprobe, "modprobe"):
-            if option.name == "NVreg_RegistryDwords":
-                if re.fullmatch(OWN_FILE, option.file):
-                    of_fix = option.value
-                else:
-                    of_site = option.value
-        written = parse_registry(of_fix)
-        due = parse_registry(of_site) | parse_registry(self.raw.repaired_registry)
-        return sorted(key for key in written | due if written.get(key) != due.get(key))
+        options = self.need(self.raw.driver.modprobe, "modprobe")
+        lines = [option for option in options if option.name == "NVreg_RegistryDwords"]
+        site_lines = [line for line in lines if not re.fullmatch(OWN_FILE, line.file)]
+        if not lines or lines[-1] in site_lines:
+            return []  # only the last line takes effect, and that is not the copy
+        site_keys = parse_registry(site_lines[-1].value) if site_lines else {}
+        expected = site_keys | parse_registry(self.raw.repaired_registry)
+        written = parse_registry(lines[-1].value)
+        return sorted(key for key in written | expected if written.get(key) != expected.get(key))
 
     @fact
     def registry_files(self) -> list[str]:

@@ -207,7 +207,7 @@ class Link:
 
     @fact
     def error_totals(self) -> str:
-        """Those of the three totals that are known, in words, such as "1 fatal error"."""
+        """The known AER totals in words, such as "1 fatal error". Empty if none is known."""
         totals = {
             "fatal": maybe(lambda: self.fatal_errors),
             "non-fatal": maybe(lambda: self.nonfatal_errors),

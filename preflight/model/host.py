@@ -14,8 +14,8 @@ from preflight.model.merge import (
     ANY,
     DISTINCT,
     HIGHEST,
+    SKIP_BLANKS,
     UNION,
-    UNLESS_BLANK,
     Merge,
     each_by,
     each_key,
@@ -159,13 +159,13 @@ class Host(Record):
     # ACS control words that a paste shows without their ports.
     bare_acs: Annotated[list[Count], Merge(_most_redirects), PUBLIC] = []
     board: Annotated[Board | None, PUBLIC] = None
-    cpu: Annotated[Cpu, UNLESS_BLANK, PUBLIC] = field(default_factory=Cpu)
+    cpu: Annotated[Cpu, SKIP_BLANKS, PUBLIC] = field(default_factory=Cpu)
     nodes: Annotated[list[Node], Meta(max_length=1024), each_by("id"), PUBLIC] = []
     numa_balancing: Annotated[
         int | None, HIGHEST, Compared("numa_balancing", "NUMA balancing"), PUBLIC
     ] = None
     rdma: Annotated[bool | None, ANY, PUBLIC] = None
-    driver: Annotated[Driver, UNLESS_BLANK, PUBLIC] = field(default_factory=Driver)
+    driver: Annotated[Driver, SKIP_BLANKS, PUBLIC] = field(default_factory=Driver)
     nvml: Annotated[Nvml, PUBLIC] = field(default_factory=Nvml)
     log: Annotated[KernelLog | None, PUBLIC] = None
     engine: Annotated[Engine | None, PUBLIC] = None  # the one that was named; it chooses the GPUs
@@ -184,7 +184,7 @@ class Host(Record):
     repairs: Annotated[dict[str, Literal["pending", "booted"]], each_key(min), PUBLIC] = {}
     # For a repair that is limited to some ports or GPUs, those.
     repaired_devices: Annotated[dict[str, list[Address]], each_key(union), PUBLIC] = {}
-    # The entries of NVreg_RegistryDwords that those repairs set, beside the site's own.
+    # The entries of NVreg_RegistryDwords that the repairs of `fix` set, without the site's own.
     repaired_registry: Annotated[str | None, SCRUBBED] = None
     boot_tools: Annotated[BootTools | None, PUBLIC] = None
     passthrough: Annotated[list[Passthrough], DISTINCT, PUBLIC] = []

@@ -47,7 +47,7 @@ _SECRET_PART = (
 )
 # The same for a name whose value is text for another program, which can hold anything.
 _OPAQUE_NAMES = r"systemd\.(setenv|run)|cc:.*"
-# Each of these has a colon.
+# These match only a value with a colon, so other values skip them.
 _IN_A_URL = (
     (r"(://)[^\"]*(@)", rf"\1{MASK}\2"),  # scheme://user:password@host
     (r"^([A-Za-z][\w.-]*:)(?!//)[^\"]+(@)", rf"\1{MASK}\2"),  # user:password@host

@@ -88,8 +88,8 @@ def same(values: list[T]) -> T:
     return values[0]
 
 
-def _merge_parts(parts: list[R]) -> R:
-    """Merge a part that every reading has, and that most of them have left blank."""
+def _merge_without_blanks(parts: list[R]) -> R:
+    """Merge records of which most are blank. Leaving those out gives the same result sooner."""
     blank = type(parts[0])()
     return merge([part for part in parts if part != blank] or [blank])
 
@@ -154,7 +154,7 @@ def longest(texts: list[str]) -> str:
 
 
 SAME = Merge(same)
-UNLESS_BLANK = Merge(_merge_parts)
+SKIP_BLANKS = Merge(_merge_without_blanks)
 LOWEST = Merge(min)
 HIGHEST = Merge(max)
 ALL = LOWEST  # for a flag that is true only if it is true in all readings

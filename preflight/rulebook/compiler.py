@@ -30,7 +30,8 @@ MAX_LENGTH = 2000
 MAX_DEPTH = 24
 
 _CONSTANTS = {"true": True, "false": False, "on": "on", "off": "off"}
-# These see the gaps in their arguments, and so are no plain functions. Each has its argument count.
+# These catch gaps in their arguments, so they cannot be plain functions. Each maps to the number
+# of its arguments.
 _SPECIAL = {"known": 1, "default": 2, "offered": 2}
 
 
@@ -44,24 +45,25 @@ class Typed(Struct, frozen=True):
 class _Loop(Struct, frozen=True):
     """The parts of `element for name in items if condition`."""
 
-    value: list[str | int]  # for the loop's node: its variable, and the steps that an item takes
+    detail: list[str | int]  # the name of its variable, and the steps charged for each item
     items: Node
     condition: Node
     element: Typed
 
 
 def compile_expression(source: str, names: Mapping[str, Typed] | None = None) -> Expression:
-    """Compile an expression that can use these names, or without them `host` alone.
+    """Compile an expression. It can use `names`, or only `host` if none are given.
 
     Raise `ExpressionError` at a mistake.
     """
     syntax = _parse(source)
     compiler = _Compiler(names or {"host": _variable("host", "Host")})
-    compiled = compiler.compile(syntax)
     terms = [syntax]
     if isinstance(syntax, ast.BoolOp) and isinstance(syntax.op, ast.And):
         terms = syntax.values
-    return Expression(compiled.node, compiled.type, compiler.facts, [*map(ast.unparse, terms)])
+    parts = [compiler.compile(term) for term in terms]
+    whole = Typed(_node("and", None, *parts), "bool") if len(parts) > 1 else parts[0]
+    return Expression(whole.node, whole.type, compiler.facts, [*map(ast.unparse, terms)])
 
 
 def names_in_rule(spec: RuleSpec, lets: Mapping[str, Expression]) -> dict[str, Typed]:
@@ -174,7 +176,7 @@ class _Compiler:
             expect_alike(parts[0].type, part.type, syntax)
         type_name = _list_type(parts[0].type if parts else "any", syntax)
         if all(part.node.kind == "constant" for part in parts):
-            return Typed(Node("constant", [part.node.value for part in parts]), type_name)
+            return Typed(Node("constant", [part.node.detail for part in parts]), type_name)
         return Typed(_node("list", None, *parts), type_name)
 
     def _boolean(self, syntax: ast.BoolOp) -> Typed:
@@ -223,7 +225,8 @@ class _Compiler:
         if len(syntax.generators) > 1 or clause.is_async or not isinstance(clause.target, ast.Name):
             raise ExpressionError("a comprehension takes one `for` with one name", "Nest them.")
         items = self.compile(clause.iter)
-        name = f"for {clause.target.id}"  # in the scope, it must not hide `host` or `subject`
+        # The prefix keeps the variable from overwriting `host` or `subject` in the scope.
+        name = f"for {clause.target.id}"
         item = _variable(name, element_type(items.type))
         body = _Compiler({**self.names, clause.target.id: item}, self.depth)
         condition = body._boolean(ast.BoolOp(ast.And(), clause.ifs))
@@ -234,7 +237,7 @@ class _Compiler:
 
     def _comprehension(self, syntax: ast.GeneratorExp | ast.ListComp) -> Typed:
         loop = self._loop(syntax)
-        node = Node("comprehension", loop.value, [loop.items, loop.condition, loop.element.node])
+        node = Node("comprehension", loop.detail, [loop.items, loop.condition, loop.element.node])
         return Typed(node, _list_type(loop.element.type, syntax))
 
     def _quantifier(self, name: str, argument: ast.expr) -> Typed:
@@ -251,7 +254,7 @@ class _Compiler:
         loop = self._loop(argument)
         deciding = loop.element.node if is_any else _negated(loop.element.node)
         settles = Node("and", None, [*loop.condition.operands, deciding])
-        is_settled = Node("exists", loop.value, [loop.items, settles])
+        is_settled = Node("exists", loop.detail, [loop.items, settles])
         return Typed(is_settled if is_any else _negated(is_settled), "bool")
 
     def _call(self, syntax: ast.Call) -> Typed:
@@ -309,16 +312,16 @@ _METHODS_BY_SYNTAX: dict[type, Callable[[_Compiler, Any], Typed]] = {
 }
 
 
-def _node(kind: str, value: str | None, *operands: Typed) -> Node:
-    return Node(kind, value, [operand.node for operand in operands])
+def _node(kind: str, detail: str | None, *operands: Typed) -> Node:
+    return Node(kind, detail, [operand.node for operand in operands])
 
 
 def _fact_of(owner: Node, name: str) -> Node:
     """Return the node for `owner.name`. A whole path such as `gpu.link.width` takes one node."""
     if owner.kind == "variable":
-        return Node("fact of variable", [owner.value, name])
+        return Node("fact of variable", [owner.detail, name])
     if owner.kind == "fact of variable":
-        variable, path = owner.value
+        variable, path = owner.detail
         return Node("fact of variable", [variable, f"{path}.{name}"])
     return Node("fact", name, [owner])
 

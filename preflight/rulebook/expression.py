@@ -23,8 +23,8 @@ class Node(Struct, array_like=True, omit_defaults=True):
     """One step of an expression. The function for its kind says what its other fields hold."""
 
     kind: str
-    value: Any = None
-    # Python 3.10 does not look up a name in quotes inside a plain `list`.
+    detail: Any = None
+    # This is a `List` because Python 3.10 does not resolve the name in `list["Node"]`.
     operands: List["Node"] = []  # noqa: UP006
 
     def evaluate(self, scope: Scope) -> Any:
@@ -33,7 +33,10 @@ class Node(Struct, array_like=True, omit_defaults=True):
 
 
 class Expression(Struct, omit_defaults=True):
-    """An expression whose names and types have been checked."""
+    """An expression whose names and types have been checked.
+
+    Where it is stored, `facts` is kept only for `require` and `let`, and `terms` only for `when`.
+    """
 
     tree: Node
     type: str
@@ -43,26 +46,26 @@ class Expression(Struct, omit_defaults=True):
 
 
 def _constant(node: Node, scope: Scope) -> Any:
-    return node.value
+    return node.detail
 
 
 def _variable(node: Node, scope: Scope) -> Any:
-    """Return the host, the subject or a loop's present item. The value is its name."""
-    return scope.names[node.value]
+    """Return the host, the subject or a loop's present item. `detail` is its name."""
+    return scope.names[node.detail]
 
 
 def _fact_of_variable(node: Node, scope: Scope) -> Any:
-    """Return a variable's fact. The value is the variable's name, and a path like `link.width`."""
-    name, path = node.value
+    """Return a variable's fact. `detail` is the variable's name, and a path like `link.width`."""
+    name, path = node.detail
     return _getter_of(path)(scope.names[name])
 
 
 def _let(node: Node, scope: Scope) -> Any:
-    """Evaluate the `let` that the value names, once for each subject, even if it raises a gap."""
-    key = f"let {node.value}"
+    """Evaluate the `let` that `detail` names, once for each subject, even if it raises a gap."""
+    key = f"let {node.detail}"
     if key not in scope.names:
         try:
-            scope.names[key] = scope.lets[node.value](scope)
+            scope.names[key] = scope.lets[node.detail](scope)
         except Gap as gap:
             scope.names[key] = gap
     value = scope.names[key]
@@ -72,8 +75,8 @@ def _let(node: Node, scope: Scope) -> Any:
 
 
 def _fact(node: Node, scope: Scope) -> Any:
-    """Return the operand's fact that the value names."""
-    return getattr(node.operands[0].evaluate(scope), node.value)
+    """Return the operand's fact that `detail` names."""
+    return getattr(node.operands[0].evaluate(scope), node.detail)
 
 
 def _list(node: Node, scope: Scope) -> list[Any]:
@@ -108,19 +111,19 @@ def _both_operands(node: Node, scope: Scope) -> tuple[Any, Any]:
 
 
 def _unary(node: Node, scope: Scope) -> Any:
-    """Apply the operator that the value names to one operand."""
-    return runtime.UNARY[node.value](node.operands[0].evaluate(scope))
+    """Apply the operator that `detail` names to one operand."""
+    return runtime.UNARY[node.detail](node.operands[0].evaluate(scope))
 
 
 def _arithmetic(node: Node, scope: Scope) -> Any:
-    """Apply the operator that the value names to two operands."""
+    """Apply the operator that `detail` names to two operands."""
     left, right = _both_operands(node, scope)
-    return runtime.arithmetic(runtime.OPERATORS[node.value], left, right, scope)
+    return runtime.arithmetic(runtime.OPERATORS[node.detail], left, right, scope)
 
 
 def _comparison(node: Node, scope: Scope) -> Any:
-    """Compare two operands in the way that the value names."""
-    return runtime.COMPARISONS[node.value](*_both_operands(node, scope))
+    """Compare two operands in the way that `detail` names."""
+    return runtime.COMPARISONS[node.detail](*_both_operands(node, scope))
 
 
 def _index(node: Node, scope: Scope) -> Any:
@@ -134,14 +137,14 @@ def _conditional(node: Node, scope: Scope) -> Any:
 
 
 def _function(node: Node, scope: Scope) -> Any:
-    """Call the function that the value names, with the operands."""
-    return runtime.FUNCTIONS[node.value].call(*_list(node, scope))
+    """Call the function that `detail` names, with the operands."""
+    return runtime.FUNCTIONS[node.detail].call(*_list(node, scope))
 
 
 def _method(node: Node, scope: Scope) -> Any:
-    """Call the method that the value names. The first operand is its owner."""
+    """Call the method that `detail` names. The first operand is its owner."""
     owner, *arguments = _list(node, scope)
-    return getattr(owner, node.value)(*arguments)
+    return getattr(owner, node.detail)(*arguments)
 
 
 def _known(node: Node, scope: Scope) -> bool:
@@ -170,9 +173,9 @@ def _offered(node: Node, scope: Scope) -> Any:
 def _for_item(item: Any, loop: Node, body: Node, scope: Scope) -> Any:
     """Evaluate a part of a loop, with the loop's variable set to the item.
 
-    A loop's value is the name of its variable, and the steps that one item counts for.
+    A loop's `detail` is a pair: the name of its variable, and the steps charged for each item.
     """
-    name, _ = loop.value
+    name, _ = loop.detail
     outer_item = scope.names.get(name)  # an outer loop can use the same name
     scope.names[name] = item
     try:
@@ -184,7 +187,7 @@ def _for_item(item: Any, loop: Node, body: Node, scope: Scope) -> Any:
 def _comprehension(node: Node, scope: Scope) -> list[Any]:
     """Evaluate `[element for name in items if condition]`."""
     items, condition, element = node.operands
-    _, steps_per_item = node.value
+    _, steps_per_item = node.detail
     elements = []
     for item in items.evaluate(scope):
         scope.spend(steps_per_item)
@@ -196,7 +199,7 @@ def _comprehension(node: Node, scope: Scope) -> list[Any]:
 def _exists(node: Node, scope: Scope) -> bool:
     """Evaluate `any(condition for name in items)`. One item that is known to fit settles it."""
     items, condition = node.operands
-    _, steps_per_item = node.value
+    _, steps_per_item = node.detail
 
     def fits(item: Any) -> Any:
         scope.spend(steps_per_item)

@@ -19,7 +19,8 @@ from preflight.rulebook.rule import Origin, Rule
 if TYPE_CHECKING:
     from preflight.config.yaml_file import YamlFile
 
-# The shipped files as JSON, by their checksums. With it, a check needs no parser and no compiler.
+# The shipped files as JSON, by their checksums. With it, a check needs neither the YAML parser nor
+# the compiler of expressions.
 PARSED = shipped("rules", "parsed.json")
 
 
@@ -79,7 +80,7 @@ def _shipped_rules() -> dict[str, Rule]:
             origin: Origin = source, ("rules", index)
             origins = dict.fromkeys(spec.__struct_fields__, origin)
             rules[spec.id] = Rule(spec, origins, file.expressions.get(spec.id))
-            if not file.expressions:  # the file was edited, so nothing has checked its rules yet
+            if spec.id not in file.expressions:  # its file was edited, so it has not been checked
                 rules[spec.id].validate()
     return rules
 

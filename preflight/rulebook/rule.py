@@ -46,9 +46,10 @@ Origin = tuple[Callable[[], "YamlFile"], "Path"]  # what opens a rule's file, an
 
 
 class Rule:
-    """A rule. Its parts are compiled when first used, since a check never reaches most of them.
+    """A rule. Its parts are prepared when first used, since a check never reaches most of them.
 
     For a shipped rule, `precompiled` maps the text of an expression to its `Expression` in JSON.
+    Any other rule is compiled whole as it is loaded, by `validate`.
     """
 
     def __init__(
@@ -94,8 +95,8 @@ class Rule:
     ) -> Expression:
         """Compile the expression that stands at `path` in the rule.
 
-        It can name the host, the subject, `params`, and these `lets` or else all of the rule's.
-        Under `needs` there is no subject yet, so it can name only the host.
+        It can use the host, the subject, `params` and the rule's `let`s. Pass `lets` to allow only
+        those. Under `needs` there is no subject yet, so it can use only the host.
         """
         if source in self._precompiled:
             return msgspec.json.decode(self._precompiled[source], type=Expression)
@@ -105,15 +106,16 @@ class Rule:
         with self._at(*path):
             if path == ("needs",):
                 return compile_expression(source)
-            names = names_in_rule(self.spec, self._lets if lets is None else lets)
+            names = names_in_rule(self.spec, self._let_expressions if lets is None else lets)
             return compile_expression(source, names)
 
     @cached_property
-    def _lets(self) -> dict[str, Expression]:
+    def _let_expressions(self) -> dict[str, Expression]:
         """Its named expressions. Each can use those before it."""
         lets: dict[str, Expression] = {}
         for name, source in (self.spec.let or {}).items():
-            is_taken = name in ("host", self.each, *(self.spec.params or {}))
+            is_a_parameter = name.removeprefix("params.") in (self.spec.params or {})
+            is_taken = name in ("host", self.each) or is_a_parameter
             if is_taken or len(lets) >= _MOST_LET_NAMES:
                 message = f"{name} is taken, or is past the limit of {_MOST_LET_NAMES} names"
                 raise self.error(("let", name), message)
@@ -122,14 +124,16 @@ class Rule:
 
     @cached_property
     def lets(self) -> dict[str, Evaluate]:
-        """Its named expressions, which a `Scope` must hold for the others to be evaluated."""
-        return {name: expression.tree.evaluate for name, expression in self._lets.items()}
+        """The function for each `let`. Set `Scope.lets` to this before evaluating any part."""
+        return {
+            name: expression.tree.evaluate for name, expression in self._let_expressions.items()
+        }
 
     @cached_property
     def observed(self) -> dict[str, Node]:
         """The values that a result shows, by name: each `let`, and the facts that are judged."""
         observed: dict[str, Node] = {}
-        for name, expression in self._lets.items():
+        for name, expression in self._let_expressions.items():
             observed |= expression.facts
             observed[name] = Node("let", name)
         return observed | self._required.facts
@@ -162,6 +166,7 @@ class Rule:
         if not self.spec.when:
             return []
         expression = self.compile(self.spec.when, "when")
+        # Several terms mean that the tree is an `and`, with one operand for each.
         trees = expression.tree.operands if len(expression.terms) > 1 else [expression.tree]
         return [(text, tree.evaluate) for text, tree in zip(expression.terms, trees, strict=True)]
 

@@ -61,7 +61,7 @@ def _pairs(host: HostFacts) -> Iterator[Pair]:
 
 
 def _transfers(host: HostFacts) -> Iterator[object]:
-    results = host.transfers
+    results = host.transfers  # raises a gap if nothing was measured
     from preflight.facts.probe import TransferFacts
 
     for source, target in permutations(host.group.members, 2):
@@ -73,7 +73,7 @@ def _transfers(host: HostFacts) -> Iterator[object]:
 
 
 def _fanouts(host: HostFacts) -> Iterator[object]:
-    yield from host.fanouts
+    yield from host.fanouts  # raises a gap if nothing was measured
     from preflight.facts.probe import untested
 
     tested = {fanout.uplink for fanout in host.fanouts}

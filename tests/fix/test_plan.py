@@ -312,3 +312,12 @@ def test_a_later_change_to_the_sites_keys_is_reported_until_fix_has_copied_it(ro
 
     fix(root, "--yes")
     assert result()["status"] == "pass"
+
+
+def test_a_site_file_that_is_read_after_ours_is_not_said_to_be_overridden(root):
+    line = 'options nvidia NVreg_RegistryDwords="{}"'
+    write(root, "/etc/modprobe.d/site.conf", line.format("RMPcieLinkSpeed=0x1"))
+    fix(root, OVERRIDE_RULE, "--yes")
+    write(root, "/etc/modprobe.d/zzz-site.conf", line.format("RMPcieLinkSpeed=0x2"))
+    done = preflight("check", "--sysroot", root, "--only=driver.params_stale", "--format=json")
+    assert done.json["results"][0]["observed"]["host.driver.outdated_registry_keys"] == []

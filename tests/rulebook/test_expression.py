@@ -118,3 +118,8 @@ def test_a_let_keeps_its_meaning_inside_a_loop_that_uses_the_same_names():
     rule = Rule(RuleSpec("site.x", each="gpu", let=lets, require=require), {})
     results = evaluate(rule, HostFacts(reference()))
     assert [result.status for result in results] == ["pass"] * 8
+
+
+def test_needs_can_name_the_host_in_a_rule_on_the_host():
+    rule = Rule(RuleSpec("site.x", each="host", needs="host.gpus", require="True"), {})
+    assert [result.status for result in evaluate(rule, HostFacts(reference()))] == ["pass"]

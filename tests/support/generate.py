@@ -47,12 +47,13 @@ class _RecordingRule(Rule):
 
     def compile(self, source, *path, lets=None):
         expression = super().compile(source, *path, lets=lets)
-        assert self.expressions.setdefault(source, expression) == expression
+        earlier = self.expressions.setdefault(source, expression)
+        assert earlier == expression, f"{self.id}: {source} compiles in two ways"
         self.keys_by_source[source].add(path[0])
         return expression
 
     def to_store(self):
-        """Return its expressions, each without the fields that its keys of the rule never read."""
+        """Return its expressions, with `facts` and `terms` only where the rule reads them."""
         for source, expression in self.expressions.items():
             if self.keys_by_source[source].isdisjoint(["require", "let"]):
                 expression.facts = {}
@@ -96,6 +97,7 @@ def generated():
 
 if __name__ == "__main__":
     os.environ["COLUMNS"] = "80"
+    Path(PARSED).write_text(_parsed())  # first, since the other files come from running the rules
     for path, text in generated().items():
         path.write_text(text)
     for path, text in expected_files().items():  # after the fixtures, which they read

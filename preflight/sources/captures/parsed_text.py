@@ -118,8 +118,8 @@ def _read_one_form(text: str) -> ParsedText:
 
 def _names_in(text: str) -> set[str]:
     """Return the names of the users and hosts in prompts and in NCCL's lines."""
-    if sections.is_only_a_bug_report(text):  # it has neither, and can have many megabytes
-        return set()
+    if sections.is_only_a_bug_report(text):
+        return set()  # it has no prompts and no lines of NCCL's, and is slow to search
     lines = sections.distinct_lines(text)
     names = set()
     if "@" in lines.replace(" @ ", ""):

@@ -165,7 +165,7 @@ def _read_link(device: Device, text: str) -> None:
 def _read_extended(device: Device, text: str, whole: bool) -> None:
     """Fill in the extended capabilities. If the list is `whole`, note which ones are absent."""
     if (start := text.find("Capabilities: [100")) >= 0:
-        text = text[start:]  # the first of them is always at this offset
+        text = text[start:]  # extended capabilities start at offset 0x100
     serial = _after(text, _EXTENDED["serial"])
     if len(serial) == 23 and serial.count("-") == 7:
         device.serial = serial
