@@ -9,6 +9,7 @@ from preflight.facts.enclosures import SWITCH, WHOLE_HOST, Enclosure, enclosures
 from preflight.facts.host import HostFacts
 from preflight.facts.tree import Gpu
 from preflight.model.gaps import maybe
+from preflight.model.words import count
 
 Exposed = Callable[[list[Gpu]], bool | None]  # to write collapse; None if that is not known
 
@@ -83,8 +84,8 @@ def place(host: HostFacts, size: int, exposed: Exposed) -> list[list[Gpu]]:
     ]
     if not 1 <= size <= len(usable):
         raise InputError(
-            f"--tp {size} cannot be met: the host has {len(usable)} usable GPUs",
-            f"Give 1 to {len(usable)}." if usable else "`preflight check` says why.",
+            f"--tp {size} cannot be met: the host has {count(len(usable), 'usable GPU')}",
+            f"Give at most {len(usable)}." if usable else "`preflight check` says why.",
         )
     gpus_in: dict[Enclosure, list[Gpu]] = defaultdict(list)
     # Sorting by the widest enclosure first puts neighbours next to each other.

@@ -172,6 +172,10 @@ class KernelLog(Record):
         return sorted({*self.xids, *self.faulting_gpus, *self.start_failures})
 
 
+class NotACpuList(InputError):
+    """The error for a list of CPUs that is malformed, and not just too long."""
+
+
 def parse_cpu_list(text: str) -> list[int]:
     """Return the CPUs of a list: '0-2,8' gives [0, 1, 2, 8]."""
     cpus: list[int] = []
@@ -180,11 +184,19 @@ def parse_cpu_list(text: str) -> list[int]:
         last = last or first
         are_numbers = first.isdecimal() and last.isdecimal() and len(first) < 7 and len(last) < 7
         if not are_numbers or int(first) > int(last):
-            raise InputError(f"{text[:40]!r} is not a CPU list", "One looks like 0-63,128-191.")
+            raise NotACpuList(f"{text[:40]!r} is not a CPU list", "One looks like 0-63,128-191.")
         if int(last) >= MAX_CPUS or len(cpus) >= MAX_CPUS:
             raise InputError(f"a CPU list is past the limit of {MAX_CPUS} CPUs")
         cpus += range(int(first), int(last) + 1)
     return sorted(set(cpus))
+
+
+def checked_cpu_list(text: str | None) -> str | None:
+    """Return a list of CPUs in its normal form, such as "0-3,8", or None if the text is none."""
+    try:
+        return None if text is None else format_cpu_list(parse_cpu_list(text))
+    except NotACpuList:
+        return None
 
 
 def format_cpu_list(cpus: list[int]) -> str:

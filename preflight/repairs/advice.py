@@ -39,7 +39,9 @@ def remedy_of(rule: str, spec: RepairSpec, settings: Settings, host: Host) -> La
 
 
 def _steps(rule: str, settings: Settings, host: Host) -> list[str]:
-    return [step for kind in kinds_in(settings) for step in kind.by_hand(rule, settings, host)]
+    """Return the steps by hand, or none if they would make only a part of the repair."""
+    by_kind = [kind.by_hand(rule, settings, host) for kind in kinds_in(settings)]
+    return [step for steps in by_kind for step in steps] if all(by_kind) else []
 
 
 def _could_be(host: Host) -> list[Host]:

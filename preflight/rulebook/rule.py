@@ -115,9 +115,10 @@ class Rule:
         lets: dict[str, Expression] = {}
         for name, source in (self.spec.let or {}).items():
             is_a_parameter = name.removeprefix("params.") in (self.spec.params or {})
-            is_taken = name in ("host", self.each) or is_a_parameter
-            if is_taken or len(lets) >= _MOST_LET_NAMES:
-                message = f"{name} is taken, or is past the limit of {_MOST_LET_NAMES} names"
+            if name in ("host", self.each) or is_a_parameter:
+                raise self.error(("let", name), f"the name {name} is taken", "Choose another.")
+            if len(lets) >= _MOST_LET_NAMES:
+                message = f"{name} is past the limit of {_MOST_LET_NAMES} names under let"
                 raise self.error(("let", name), message)
             lets[name] = self.compile(source, "let", name, lets=lets)
         return lets

@@ -74,3 +74,39 @@ def test_rows_of_one_length_are_not_taken_for_wrapped_lines(file):
         "0000:03:00.0",
         "0000:04:00.0",
     ]
+
+
+@pytest.mark.parametrize("name", ["smi-table-spin-wait", "smi-query-csv", "smi-table-err"])
+def test_a_wrapped_copy_is_read_beside_long_paragraphs(name, file):
+    (path,) = [path for path in INPUTS if path.stem == name]
+    prose = "".join(
+        f"On day {day} it was slow again{', and then slower' * 9}.\n" for day in range(9)
+    )
+    post = f"{prose}\n{wrapped(path.read_text(), 80)}\n{prose}"
+    assert findings(path)
+    assert findings(file(post)) == findings(path)
+
+
+def test_a_prefix_is_not_joined_into_a_wrapped_line(file):
+    (path,) = [path for path in INPUTS if path.stem == "smi-table-err"]
+    text = behind("2026-03-09T11:27:40.518204377Z ", wrapped(path.read_text(), 80))
+    assert findings(file(text)) == findings(path)
+
+
+def test_an_exception_is_not_joined_to_a_line_that_happens_to_fill_the_width(file):
+    full = "gpu01:812:812 [0] NCCL INFO Using network Socket".ljust(80, ".")
+    done = check(file(f"{full}\nRuntimeError: the licence has expired\n"))
+    assert "the licence has expired" in done.json["not_understood"]["first_error"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "$ cat /sys/devices/system/node/online\n0 or so\n",
+        "$ cat /sys/devices/system/cpu/present\n7-0\n$ cat /sys/devices/system/cpu/online\n0\n",
+        "Architecture: x86_64\nCPU(s): 8\nOff-line CPU(s) list: none\nThread(s) per core: 1\n",
+    ],
+)
+def test_a_damaged_list_of_cpus_does_not_hide_the_rest(text, file):
+    (path,) = [path for path in INPUTS if path.stem == "smi-table-err"]
+    assert findings(file(f"{path.read_text()}\n{text}")) >= findings(path)

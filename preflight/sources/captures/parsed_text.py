@@ -77,10 +77,10 @@ def _forms_of(text: str) -> tuple[str, dict[int, str]]:
     Each is without markup and trailing spaces.
     """
     lines = prefixes.without_markup("\n" + text).split("\n")  # patterns start at a line break
-    unwrapped_by_width = {}
-    for width in wrapping.wrap_widths(lines):
-        if (joined := wrapping.unwrapped(lines, width)) != lines:
-            unwrapped_by_width[width] = _without_trailing_spaces(joined)
+    unwrapped_by_width = {
+        width: _without_trailing_spaces(joined)
+        for width, joined in wrapping.unwrapped_forms(lines).items()
+    }
     return _without_trailing_spaces(lines), unwrapped_by_width
 
 

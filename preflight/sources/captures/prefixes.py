@@ -75,6 +75,7 @@ _NOT_HOSTS += r"|srun|slurmstepd|bash|sh|sudo|grep|cat|ls|docker|pcilib|lspci|mo
 _NOT_HOSTS += r"|rcu|audit|usbcore|efi|mce|acpiphp|clocksource|x86|tsc|integrity|evm|ima|raid6|xor"
 # A row of `lspci -x`: "00: de 10 b5 2b ...", with 16 bytes.
 _HEX_DUMP_ROW = r"\w{2,3}:( [0-9a-f]{2}){16}"
+_LINES_TO_COMPARE = 1000
 _MOST_LAYERS = 4  # such as the journal, then Compose, then a time, then a worker
 
 
@@ -135,10 +136,7 @@ def set_aside(text: str) -> Unprefixed:
     if not any(_may_have(kind, sample) for kind in kinds):
         return Unprefixed(text, kernel_hosts(text) if " kernel: " in sample else {})
     lines = [Line(line) for line in text.split("\n")]
-    for _ in range(_MOST_LAYERS):
-        stripped = [_strip(kind, lines) for kind in _KINDS]
-        if not any(stripped):
-            break
+    _strip_all(lines)
     text = "\n".join(line.text for line in _each_source_together(lines))
     by_host, ranks = defaultdict(list), {}
     names = _host_names({line.host for line in lines})
@@ -153,6 +151,25 @@ def set_aside(text: str) -> Unprefixed:
     dated = {line.text for line in lines if line.dated}
     dated -= {line.text for line in lines if not line.dated}
     return Unprefixed(text, hosts, ranks, dated)
+
+
+def shared_length(lines: list[str]) -> int:
+    """Return the length of the prefixes if the first lines all have some, of one length; else 0."""
+    first = [line for line in lines[:_LINES_TO_COMPARE] if line.strip()]
+    stripped = [Line(line) for line in first]
+    _strip_all(stripped)
+    # A line with nothing after its prefix may have lost the prefix's last space.
+    pairs = [(line, rest.text) for line, rest in zip(first, stripped, strict=True) if rest.text]
+    lengths = {len(line) - len(rest) for line, rest in pairs}
+    return lengths.pop() if len(lengths) == 1 else 0
+
+
+def _strip_all(lines: list[Line]) -> None:
+    """Take every layer of prefixes off the lines."""
+    for _ in range(_MOST_LAYERS):
+        stripped = [_strip(kind, lines) for kind in _KINDS]
+        if not any(stripped):
+            break
 
 
 def _may_have(kind: _Kind, sample: str) -> bool:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from preflight.model.host import Host
-from preflight.model.system import Cpu, Node, format_cpu_list, parse_cpu_list
+from preflight.model.system import Cpu, Node, checked_cpu_list
 from preflight.sources.parsers.text import is_error, json_after, plain_name, split_before
 
 VENDORS = {"AuthenticAMD": "amd", "GenuineIntel": "intel"}
@@ -48,7 +48,7 @@ def parse_lscpu(text: str) -> Iterator[Host]:
         if _field(run, "Architecture") or _field(run, "Vendor ID"):
             cpu = _lscpu(run)
             cpus_by_node = dict(re.findall(_LSCPU_NODE, run))
-            nodes = [Node(int(node), _cpu_list(cpus)) for node, cpus in cpus_by_node.items()]
+            nodes = [Node(int(node), checked_cpu_list(cpus)) for node, cpus in cpus_by_node.items()]
             yield Host(cpu=cpu, nodes=nodes)
 
 
@@ -66,11 +66,6 @@ def parse_lscpu_json(text: str) -> Iterator[Host]:
         yield from parse_lscpu("\n".join(["", *lines, ""]))
 
 
-def _cpu_list(text: str) -> str:
-    """Return a list of CPUs in its normal form, such as "0-3,8"."""
-    return format_cpu_list(parse_cpu_list(text))
-
-
 def _lscpu(text: str) -> Cpu:
     cpu = _identify(
         _field(text, "Vendor ID"), _field(text, "Model name"), _field(text, "CPU family")
@@ -79,7 +74,7 @@ def _lscpu(text: str) -> Cpu:
     offline = _field(text, "Off-line CPU(s) list") if "Off-line CPU(s)" in text else ""
     # "Thread(s) per core" is printed later, so it shows that no offline list has been cut off.
     if offline is not None and _field(text, "Thread(s) per core"):
-        cpu.offline = _cpu_list(offline)
+        cpu.offline = checked_cpu_list(offline)
     cpu.boost = {"enabled": True, "disabled": False}.get(_field(text, "Frequency boost") or "")
     # On a terminal lscpu folds the flags over many lines.
     flags = re.search(r"\n *Flags:[ \t]*(fpu\b[^:]{0,20000})", text)
@@ -119,7 +114,7 @@ def parse_numactl(text: str) -> Iterator[Host]:
         size_by_node = {node: int(size) for node, size in sizes}
         cpus_by_node = dict(re.findall(r"node (\d{1,4}) cpus:([ \d]*)", run))
         nodes = [
-            Node(int(node), _cpu_list(cpus), size_by_node.get(node))
+            Node(int(node), checked_cpu_list(cpus), size_by_node.get(node))
             for node, cpus in cpus_by_node.items()
         ]
         if nodes:

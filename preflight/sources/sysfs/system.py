@@ -4,7 +4,7 @@ import re
 
 from preflight.model.host import Host
 from preflight.model.masking import mask_cmdline
-from preflight.model.system import Board, Node, format_cpu_list, parse_cpu_list
+from preflight.model.system import Board, Node, checked_cpu_list, format_cpu_list, parse_cpu_list
 from preflight.sources.parsers.board import described
 from preflight.sources.parsers.boot import family
 from preflight.sources.parsers.cpu import read_cpuinfo
@@ -12,7 +12,6 @@ from preflight.sources.sysfs.root import Root
 
 CPUS = "/sys/devices/system/cpu"
 NODES = "/sys/devices/system/node"
-_LIST = r"[\d,-]+"
 _CAP_SYS_ADMIN = 21
 _CONTAINER_MARKS = "/.dockerenv", "/run/.containerenv", "/run/secrets/kubernetes.io"
 NUMA_BALANCING = "/proc/sys/kernel/numa_balancing"
@@ -84,9 +83,14 @@ def _numbered(root: Root, folder: str, stem: str) -> list[str]:
     return sorted(names, key=len)
 
 
+def _cpu_list(root: Root, path: str) -> str | None:
+    """Return a file's list of CPUs or nodes, or None if it is missing or holds anything else."""
+    return checked_cpu_list(root.read(path))
+
+
 def _read_presence(host: Host, root: Root) -> None:
     """Read how many CPUs there are, which are offline, and whether SMT is off."""
-    present, online = (root.word(f"{CPUS}/{name}", _LIST) for name in ("present", "online"))
+    present, online = (_cpu_list(root, f"{CPUS}/{name}") for name in ("present", "online"))
     if present and online:  # the file `offline` also lists CPUs that could be plugged in
         cpus = parse_cpu_list(present)
         host.cpu.present = len(cpus)
@@ -155,11 +159,11 @@ def _total_mib(meminfo: str | None) -> int | None:
 
 def _read_nodes(host: Host, root: Root) -> None:
     """Read each NUMA node's CPUs and memory."""
-    ids = parse_cpu_list(root.read(f"{NODES}/online") or "")
+    ids = parse_cpu_list(_cpu_list(root, f"{NODES}/online") or "")
     ids = ids or [int(name.removeprefix("node")) for name in _numbered(root, NODES, "node")]
-    with_memory = parse_cpu_list(root.read(f"{NODES}/has_memory") or "")
+    with_memory = parse_cpu_list(_cpu_list(root, f"{NODES}/has_memory") or "")
     for number in ids:
-        node = Node(number, root.read(f"{NODES}/node{number}/cpulist"))
+        node = Node(number, _cpu_list(root, f"{NODES}/node{number}/cpulist"))
         node.memory_mib = _total_mib(root.read(f"{NODES}/node{number}/meminfo"))
         if node.memory_mib is None and with_memory and number not in with_memory:
             node.memory_mib = 0
