@@ -22,6 +22,8 @@ _PROMPT = (
     r"|(?:(?=(?P<ps1>[^\n$#%>]{0,60}))(?P=ps1)[$#%>]|\u279c +\S+)"
     rf" +(?=(?:{_COMMANDS})\b))(?P<command>.*))"
 )
+# A fence, and any prompt without a user and a host, matches this simpler pattern. Few files do.
+_PROMPT_HINT = r"```|~~~|\$ |\u279c|[#%>] +[a-z]"
 # A prompt with a user and a host: user@host:~$ or [user@host ~]#, after a virtual environment's.
 _NAMED_PROMPT = (
     r"(?:\([\w.-]{1,40}\) )?(?:\[[\w.-]{1,40}@[\w.-]{1,80} [^\n\]]{1,200}\]"
@@ -179,10 +181,12 @@ def _split_transcript(text: str) -> Iterator[Section]:
     text = text.replace("\u276f", ">")  # as starship and pure end their prompts
     lines = distinct_lines(text)
     # A lone @, as in "CPU @ 3.3GHz", is in no prompt.
-    if "@" in lines.replace(" @ ", "") and re.search(_PROMPT_END, lines):
+    has_named_prompt = "@" in lines.replace(" @ ", "") and re.search(_PROMPT_END, lines)
+    if has_named_prompt:
         text = _prompts_on_own_lines(text)
         lines = distinct_lines(text)
-    if not re.search(_PROMPT, lines, re.MULTILINE):
+    may_have_prompt = has_named_prompt or re.search(_PROMPT_HINT, lines)
+    if not may_have_prompt or not re.search(_PROMPT, lines, re.MULTILINE):
         yield Section("", text, pasted=True)
         return
     pending = ""  # a command alone in one fence has its output in the next
