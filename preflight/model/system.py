@@ -192,7 +192,7 @@ def parse_cpu_list(text: str) -> list[int]:
 
 
 def checked_cpu_list(text: str | None) -> str | None:
-    """Return a list of CPUs in its normal form, such as "0-3,8", or None if the text is none."""
+    """Return a list of CPUs in its normal form, such as "0-3,8". Any other text gives None."""
     try:
         return None if text is None else format_cpu_list(parse_cpu_list(text))
     except NotACpuList:

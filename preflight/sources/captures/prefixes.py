@@ -154,7 +154,7 @@ def set_aside(text: str) -> Unprefixed:
 
 
 def shared_length(lines: list[str]) -> int:
-    """Return the length of the prefixes if the first lines all have some, of one length; else 0."""
+    """Return how long the first lines' prefixes are, or 0 unless that is the same for all."""
     first = [line for line in lines[:_LINES_TO_COMPARE] if line.strip()]
     stripped = [Line(line) for line in first]
     _strip_all(stripped)
