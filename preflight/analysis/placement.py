@@ -85,7 +85,9 @@ def place(host: HostFacts, size: int, exposed: Exposed) -> list[list[Gpu]]:
     if not 1 <= size <= len(usable):
         raise InputError(
             f"--tp {size} cannot be met: the host has {count(len(usable), 'usable GPU')}",
-            f"Give at most {len(usable)}." if usable else "`preflight check` says why.",
+            f"Give at least 1 and at most {len(usable)}."
+            if usable
+            else "`preflight check` says why.",
         )
     gpus_in: dict[Enclosure, list[Gpu]] = defaultdict(list)
     # Sorting by the widest enclosure first puts neighbours next to each other.

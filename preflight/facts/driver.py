@@ -7,7 +7,7 @@ import re
 from preflight.facts.fact import fact
 from preflight.facts.system import Boot, Part
 from preflight.model.gaps import Absent, maybe
-from preflight.model.nvidia import UNNAMED_FILE
+from preflight.model.nvidia import UNNAMED_FILE, ModuleOption
 from preflight.model.repair import OWN_FILE
 
 _HMM_OFF = "nvidia_uvm.uvm_disable_hmm"
@@ -157,11 +157,15 @@ class DriverFacts(Part):
             raise self.raw.unknown("params")
         return stale
 
+    def _registry_lines(self) -> list[ModuleOption]:
+        """Return the lines of modprobe.d that set NVreg_RegistryDwords, in the order of reading."""
+        options = self.need(self.raw.driver.modprobe, "modprobe")
+        return [option for option in options if option.name == "NVreg_RegistryDwords"]
+
     @fact
     def lost_registry_keys(self) -> list[str]:
         """The NVreg_RegistryDwords keys that a line in modprobe.d sets and the last line lacks."""
-        options = self.need(self.raw.driver.modprobe, "modprobe")
-        lines = [parse_registry(o.value) for o in options if o.name == "NVreg_RegistryDwords"]
+        lines = [parse_registry(line.value) for line in self._registry_lines()]
         return sorted({key for line in lines for key in line if key not in lines[-1]})
 
     @fact
@@ -169,11 +173,10 @@ class DriverFacts(Part):
         """The NVreg_RegistryDwords keys that the site has changed since `fix` copied them."""
         if not self.raw.repaired_registry:
             return []
-        options = self.need(self.raw.driver.modprobe, "modprobe")
-        lines = [option for option in options if option.name == "NVreg_RegistryDwords"]
+        lines = self._registry_lines()
         site_lines = [line for line in lines if not re.fullmatch(OWN_FILE, line.file)]
         if not lines or lines[-1] in site_lines:
-            return []  # only the last line takes effect, and that is not the copy
+            return []  # only the last line takes effect, and `fix` did not write it
         site_keys = parse_registry(site_lines[-1].value) if site_lines else {}
         expected = site_keys | parse_registry(self.raw.repaired_registry)
         written = parse_registry(lines[-1].value)
@@ -182,5 +185,4 @@ class DriverFacts(Part):
     @fact
     def registry_files(self) -> list[str]:
         """The file of each line in modprobe.d that sets NVreg_RegistryDwords."""
-        options = self.need(self.raw.driver.modprobe, "modprobe")
-        return [option.file for option in options if option.name == "NVreg_RegistryDwords"]
+        return [line.file for line in self._registry_lines()]

@@ -89,7 +89,7 @@ def same(values: list[T]) -> T:
 
 
 def _merge_without_blanks(parts: list[R]) -> R:
-    """Merge records of which most are blank. Leaving those out gives the same result sooner."""
+    """Merge the records, leaving out the blank ones, which would add nothing and take time."""
     blank = type(parts[0])()
     return merge([part for part in parts if part != blank] or [blank])
 

@@ -46,7 +46,7 @@ class Result(Struct):
 
 
 def ends_of(subject: str) -> list[str]:
-    """Return both GPUs of a pair's subject, which is A->B. Any other subject is its only end."""
+    """Return [A, B] for the subject of a pair, A->B, and [subject] for any other subject."""
     return subject.split("->")
 
 

@@ -12,6 +12,7 @@ KINDS = ("kernel", "module", "sysctl", "udev", "boot")
 
 
 def _kind(name: str) -> RepairKind:
+    """Import the module of this name, and return its kind of repair."""
     kind: RepairKind = importlib.import_module(f"preflight.repairs.{name}").KIND
     return kind
 

@@ -61,6 +61,7 @@ def compile_expression(source: str, names: Mapping[str, Typed] | None = None) ->
     terms = [syntax]
     if isinstance(syntax, ast.BoolOp) and isinstance(syntax.op, ast.And):
         terms = syntax.values
+    # The terms are compiled one by one, so an outermost `and` does not count towards MAX_DEPTH.
     parts = [compiler.compile(term) for term in terms]
     whole = Typed(_node("and", None, *parts), "bool") if len(parts) > 1 else parts[0]
     return Expression(whole.node, whole.type, compiler.facts, [*map(ast.unparse, terms)])

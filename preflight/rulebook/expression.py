@@ -20,7 +20,10 @@ _getter_of = functools.cache(operator.attrgetter)
 
 
 class Node(Struct, array_like=True, omit_defaults=True):
-    """One step of an expression. The function for its kind says what its other fields hold."""
+    """One operation of an expression, such as a comparison, with the nodes that it works on.
+
+    `_EVALUATORS` has a function for each `kind`, whose docstring says what `detail` holds.
+    """
 
     kind: str
     detail: Any = None
@@ -46,6 +49,7 @@ class Expression(Struct, omit_defaults=True):
 
 
 def _constant(node: Node, scope: Scope) -> Any:
+    """Return the fixed value that `detail` holds."""
     return node.detail
 
 
@@ -154,19 +158,12 @@ def _known(node: Node, scope: Scope) -> bool:
         return False
 
 
-def _default(node: Node, scope: Scope) -> Any:
+def _fallback(node: Node, scope: Scope, caught: type[Gap]) -> Any:
+    """Return the first operand's value, or the second's if the first raises this kind of gap."""
     wanted, otherwise = node.operands
     try:
         return wanted.evaluate(scope)
-    except Gap:
-        return otherwise.evaluate(scope)
-
-
-def _offered(node: Node, scope: Scope) -> Any:
-    wanted, otherwise = node.operands
-    try:
-        return wanted.evaluate(scope)
-    except Absent:
+    except caught:
         return otherwise.evaluate(scope)
 
 
@@ -225,8 +222,8 @@ _EVALUATORS: dict[str, Callable[[Node, Scope], Any]] = {
     "function": _function,
     "method": _method,
     "known": _known,
-    "default": _default,
-    "offered": _offered,
+    "default": lambda node, scope: _fallback(node, scope, Gap),
+    "offered": lambda node, scope: _fallback(node, scope, Absent),
     "comprehension": _comprehension,
     "exists": _exists,
 }

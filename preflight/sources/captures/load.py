@@ -147,6 +147,7 @@ class _Loader:
         return True
 
     def _add_text(self, path: str, entry: Input) -> None:
+        """Read and parse a file that is no long kernel log, and collect what it holds."""
         content = self._series_or_text(path)
         if isinstance(content, ParsedText):
             self.collector.add(content, entry)
@@ -196,7 +197,7 @@ class _Loader:
     def _add_own_document(self, text: str, entry: Input) -> bool:
         """Read a snapshot or the results of tune, and return whether the text was either."""
         if not text[:4096].lstrip().startswith("{"):
-            return False
+            return False  # it is no JSON object, so the two parsers need not be imported
         from preflight.sources.parsers import snapshot, tuning
 
         if tuning.is_tuning(text):

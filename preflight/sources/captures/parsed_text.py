@@ -103,6 +103,7 @@ def _values_in(parsed: ParsedText) -> int:
 
 
 def _read_one_form(text: str) -> ParsedText:
+    """Parse one of the texts that `_forms_of` returns."""
     plain = prefixes.set_aside(text)
     is_report = sections.is_bug_report(plain.text)
     parsed = ParsedText(ranks=plain.ranks, dated=plain.dated)

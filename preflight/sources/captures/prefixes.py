@@ -154,7 +154,10 @@ def set_aside(text: str) -> Unprefixed:
 
 
 def shared_length(lines: list[str]) -> int:
-    """Return how long the first lines' prefixes are, or 0 unless that is the same for all."""
+    """Return the length of the prefix that stands before every line, judging by the first lines.
+
+    Return 0 if a line has no prefix, or if the prefixes differ in length.
+    """
     first = [line for line in lines[:_LINES_TO_COMPARE] if line.strip()]
     stripped = [Line(line) for line in first]
     _strip_all(stripped)

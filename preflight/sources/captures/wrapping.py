@@ -22,8 +22,9 @@ def unwrapped_forms(lines: list[str]) -> dict[int, list[str]]:
     """
     lengths = Counter(map(len, set(lines)))
     forms = {}
-    for width in _widths_of_whole_text(lengths):
-        forms[width] = _unwrapped(lines, width, prefixes.shared_length(lines))
+    if widths := _widths_of_whole_text(lengths):
+        prefix_length = prefixes.shared_length(lines)
+        forms = {width: _unwrapped(lines, width, prefix_length) for width in widths}
     # A post can have a wrapped copy beside paragraphs, or other copies, whose lines are longer.
     for width in _USUAL_WIDTHS:
         if width not in forms and _is_common(width, lengths, longest=width):
@@ -49,7 +50,10 @@ def _widths_of_whole_text(lengths: Counter[int]) -> list[int]:
 
 
 def _is_common(width: int, lengths: Counter[int], longest: int) -> bool:
-    """Return whether one in twenty of the long lines, up to the length `longest`, is this wide."""
+    """Return whether at least one in twenty of the long lines has exactly this width.
+
+    Lines that are longer than `longest` are not counted.
+    """
     if not lengths[width]:
         return False
     long_lines = sum(count for length, count in lengths.items() if _NARROWEST <= length <= longest)
@@ -57,7 +61,10 @@ def _is_common(width: int, lengths: Counter[int], longest: int) -> bool:
 
 
 def _unwrapped_where_it_fits(lines: list[str], width: int) -> list[str]:
-    """Join lines only in the blocks that have no longer line. A blank line or a fence ends one."""
+    """Join wrapped lines, but only in the blocks of text whose longest line has this width.
+
+    Blocks are separated by blank lines or by Markdown fences.
+    """
     joined = []
     for _, group in itertools.groupby(lines, lambda line: not line or line.startswith("```")):
         block = list(group)

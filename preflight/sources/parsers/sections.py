@@ -66,7 +66,8 @@ def distinct_lines(text: str) -> str:
     """
     is_verbose_lspci = "\n\tCapabilities: [" in text and "Release Date:" not in text
     indented_marks = []
-    kept = r"\n(\[ |.*)"  # all of dmesg's lines give the same "[ "
+    # Of a line of dmesg, only its "[ " is captured, so that all those lines become one entry.
+    kept = r"\n(\[ |.*)"
     if is_verbose_lspci:
         indented_marks = [mark for mark in ("ACSCtl:", "BAR 1: current size") if mark in text]
         kept = r"\n(?!\t)(\[ |.*)"
